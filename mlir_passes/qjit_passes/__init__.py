@@ -1,0 +1,1 @@
+"""Dialects, analyses and passes, from MLIR on tensors to LLVM IR."""

@@ -1,0 +1,1 @@
+"""A JIT compiler with gradients for PennyLane and JAX programs."""

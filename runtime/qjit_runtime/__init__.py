@@ -1,0 +1,1 @@
+"""What compiled programs run on: loader, allocator, tape, threads and simulator."""
