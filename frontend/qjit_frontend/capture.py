@@ -1,0 +1,40 @@
+"""The `capture` stage: from a Python function to an MLIR module on tensors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax.tree_util import PyTreeDef
+from xdsl.dialects.builtin import ModuleOp
+
+from qjit_frontend import classical, derivatives, quantum  # noqa: F401  (they enter their rules)
+from qjit_frontend.lowering.engine import Scope, Translation, type_of
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import Function, capturing, trace
+
+
+@dataclass(frozen=True)
+class Captured:
+    function: Function
+    out_tree: PyTreeDef
+    module: ModuleOp
+    callbacks: Sequence[Any]
+
+
+def capture(
+    function: Callable[..., Any], avals: Sequence[Any], name: str, assertions: bool = True
+) -> Captured:
+    """Traces a function of flat arguments, and translates it."""
+    with capturing():
+        traced = trace(function, avals, name)
+        if traced.closure:
+            raise refusal(f"'{name}' uses a value that JAX is tracing; pass it as an argument")
+        translation = Translation(assertions=assertions)
+        translation.functions.build(
+            name,
+            [type_of(aval) for aval in traced.function.in_avals],
+            lambda b, *values: Scope(translation, b).run(traced.function, values),
+            public=True,
+        )
+    module = translation.functions.module
+    return Captured(traced.function, traced.out_tree, module, translation.callbacks)

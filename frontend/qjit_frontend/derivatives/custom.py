@@ -1,0 +1,166 @@
+"""Functions that bring their own derivative rules from JAX.
+
+This serves a user's `custom_jvp` and `custom_vjp`, and primitives such as a matrix factorisation
+whose implementation is no guide to their derivative. The one equation is bound again under
+`jax.jvp` and `jax.vjp`, and what JAX makes of it becomes functions in the module, which the
+`gradient` dialect lets stand for the body.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any
+
+import jax
+from jax.extend.core import JaxprEqn, Literal
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from qjit_frontend.derivatives.primitive import Positions, inexact_positions
+from qjit_frontend.lowering.engine import Rule, Scope, type_of
+from qjit_frontend.tracing import Function, abstract, trace
+from qjit_passes.ir.attributes import Symbol, set_attributes
+from qjit_passes.ir.builder import Values
+
+
+def _rebind(equation: JaxprEqn, *operands: Any) -> list[Any]:
+    primitive = equation.primitive
+    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
+
+
+class _Rules:
+    """Traces the rules of a function of flat values."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        avals: list[Any],
+        wrt: Positions,
+        of: Positions,
+    ) -> None:
+        self.name, self.function, self.avals, self.wrt, self.of = name, function, avals, wrt, of
+
+    def _of_varied(self, arguments: Sequence[Any], *varied: Any) -> tuple[list[Any], list[Any]]:
+        chosen = dict(zip(self.wrt, varied, strict=True))
+        results = self.function(*(chosen.get(i, x) for i, x in enumerate(arguments)))
+        return [results[i] for i in self.of], results
+
+    def _pullback(self, arguments: Sequence[Any]) -> tuple[list[Any], Any, list[Any]]:
+        varied = [arguments[i] for i in self.wrt]
+        return jax.vjp(partial(self._of_varied, arguments), *varied, has_aux=True)
+
+    def _forward_rule(self, push: Callable[..., Any]) -> dict[str, Function]:
+        def flat(*values: Any) -> Any:
+            return push(values[: len(self.avals)], values[len(self.avals) :])
+
+        avals = [*self.avals, *(self.avals[i] for i in self.wrt)]
+        return {"jvp": trace(flat, avals, f"{self.name}.jvp").function}
+
+    def jvp(self) -> dict[str, Function]:
+        def push(arguments: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            varied = tuple(arguments[i] for i in self.wrt)
+            found = jax.jvp(partial(self._of_varied, arguments), varied, tangents, has_aux=True)
+            return found[2], found[1]
+
+        return self._forward_rule(push)
+
+    def jvp_by_transposing(self) -> dict[str, Function]:
+        """For a `custom_vjp`, which a Hessian meets in forward mode."""
+
+        def push(arguments: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            chosen, pullback, results = self._pullback(arguments)
+            return results, jax.linear_transpose(pullback, chosen)(tangents)
+
+        return self._forward_rule(push)
+
+    def vjp(self) -> dict[str, Function]:
+        found: dict[str, Any] = {}
+
+        def forward(*arguments: Any) -> Any:
+            chosen, pullback, results = self._pullback(arguments)
+            residuals, found["tree"] = jax.tree.flatten(pullback)
+            found["avals"] = [abstract(value) for value in (*residuals, *chosen)]
+            return results, residuals
+
+        def backward(*values: Any) -> Any:
+            count = found["tree"].num_leaves
+            return found["tree"].unflatten(values[:count])(list(values[count:]))
+
+        return {
+            "forward": trace(forward, self.avals, f"{self.name}.forward").function,
+            "backward": trace(backward, found["avals"], f"{self.name}.backward").function,
+        }
+
+
+def _attach(
+    scope: Scope, target: FuncOp, mode: str, *ways: Callable[[], dict[str, Function]]
+) -> None:
+    """Enters the first rule that can be traced and translated, or else why there is none."""
+    reasons = []
+    for way in ways:
+        try:
+            made = {key: scope.outline(rule, scope.order - 1) for key, rule in way().items()}
+        except Exception as error:  # whether it matters is known only after activity analysis
+            reasons.append(str(error).strip().partition("\n")[0] or type(error).__name__)
+        else:
+            set_attributes(target, **{k: Symbol(f.sym_name.data) for k, f in made.items()})
+            return
+    set_attributes(target, **{f"no_{mode}": reasons[0]})
+
+
+def call_with_rules(
+    scope: Scope,
+    equation: JaxprEqn,
+    operands: Values,
+    primal: Rule,
+    model: Callable[..., Sequence[Any]] | None = None,
+) -> SSAValue | Values:
+    """Translates an equation by `primal`, with the derivatives that JAX gives to `model`.
+
+    The model is a JAX function of the operands; by default, the equation's own primitive.
+    """
+    avals = [atom.aval for atom in equation.invars]
+    fixed = equation.params.get(
+        "num_consts", 0
+    )  # JAX has no rule for what a custom call closes over
+    varying = [i for i in inexact_positions(avals) if not isinstance(equation.invars[i], Literal)]
+    wrt = tuple(i for i in varying if i >= fixed)
+    of = inexact_positions([atom.aval for atom in equation.outvars])
+    if not (scope.order and varying and of):
+        return primal(scope, equation, *operands)
+
+    def body(inner: Scope, *values: SSAValue) -> Values:
+        results = primal(inner, equation, *values)
+        return [results] if isinstance(results, SSAValue) else results
+
+    name = equation.primitive.name
+    key = _key(equation, wrt)
+    function = scope.define(name, [type_of(aval) for aval in avals], body, key=key)
+    if "wrt" not in function.attributes:
+        set_attributes(function, wrt=wrt, of=of)
+        rules = _Rules(name, model or partial(_rebind, equation), avals, wrt, of)
+        is_custom_vjp = name == "custom_vjp_call"
+        _attach(scope, function, "jvp", rules.jvp_by_transposing if is_custom_vjp else rules.jvp)
+        _attach(scope, function, "vjp", rules.vjp)
+    return scope.b.call(function, operands)
+
+
+def _key(equation: JaxprEqn, wrt: Positions) -> Any:
+    """Equations that are the same but for their operands share one function."""
+    key = (equation.primitive, *equation.params.items(), *(a.aval for a in equation.invars), wrt)
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
+def rules_from_jax(primal: Rule) -> Rule:
+    """Decorates a lowering rule, so that its derivatives are JAX's for that primitive."""
+
+    @wraps(primal)
+    def lower(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue | Values:
+        return call_with_rules(scope, equation, operands, primal)
+
+    return lower

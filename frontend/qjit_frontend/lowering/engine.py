@@ -1,0 +1,150 @@
+"""Translates a jaxpr to MLIR, one equation at a time, by the rules in `RULES`.
+
+A value of rank 0 becomes a scalar, and any other a tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, SSAValue
+
+import qjit_passes.dialects  # noqa: F401  (declares the ops)
+from qjit_frontend.source import line_in, refusal
+from qjit_frontend.tracing import Function, trace
+from qjit_passes.ir.attributes import Line, location
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.module import Functions
+from qjit_passes.ir.types import element_type, value_type
+from qjit_runtime.errors import CompileError
+
+Rule = Callable[..., SSAValue | Values]
+"""`rule(scope, equation, *operands)` gives the equation's result, or its results."""
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*primitives: str) -> Callable[[Rule], Rule]:
+    """Enters the decorated function as the rule of the primitives with these names."""
+
+    def enter(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(primitives, function))
+        return function
+
+    return enter
+
+
+def type_of(aval: Any) -> Attribute:
+    return value_type(aval.shape, aval.dtype)
+
+
+@dataclass
+class Translation:
+    """What the functions of one program share."""
+
+    functions: Functions = field(default_factory=lambda: Functions(ModuleOp([])))
+    callbacks: list[Any] = field(default_factory=list)
+    """The `Callback`s that `runtime.callback` ops refer to by position."""
+    assertions: bool = True
+    lowered: dict[Hashable, FuncOp] = field(default_factory=dict)
+
+
+@dataclass
+class Scope:
+    """Where ops are being built."""
+
+    translation: Translation
+    b: Builder
+    order: int = 0
+    """How many derivatives are taken of this code, so how deep custom rules must go."""
+    register: SSAValue | None = None
+    """The register of the QNode that this code is part of."""
+    line: Line | None = None
+
+    def refusal(self, message: str, kind: type[Exception] = CompileError) -> Exception:
+        """An exception that names the line of the equation being translated."""
+        return refusal(message, kind, self.line)
+
+    def constant(self, value: Any, aval: Any) -> SSAValue:
+        data = np.asarray(value, aval.dtype)
+        if data.ndim:
+            return self.b.array(data)
+        return self.b.constant(data.item(), element_type(data.dtype))
+
+    def run(self, function: Function | Any, operands: Values) -> list[SSAValue]:
+        """Translates a `Function` or a closed jaxpr in line."""
+        if not isinstance(function, Function):
+            function = Function("", function.jaxpr, function.consts)
+        jaxpr = function.jaxpr
+        known: dict[Any, SSAValue] = dict(zip(function.inputs, operands, strict=True))
+        constants = dict(zip(jaxpr.constvars, function.constants, strict=True))
+
+        def read(atom: Any) -> SSAValue:
+            if isinstance(atom, Literal):
+                return self.constant(atom.val, atom.aval)
+            if atom not in known:
+                known[atom] = self.constant(constants[atom], atom.aval)
+            return known[atom]
+
+        outer = self.line, self.b.location
+        for equation in jaxpr.eqns:
+            self._locate(equation, outer[0])
+            results = self._apply(equation, read)
+            known.update(zip(equation.outvars, results, strict=True))
+        self.line, self.b.location = outer
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _locate(self, equation: JaxprEqn, fallback: Line | None) -> None:
+        self.line = line_in(equation.source_info.traceback) or fallback
+        if self.line is not None:
+            self.b.location = location(self.line)
+
+    def _apply(self, equation: JaxprEqn, read: Callable[[Any], SSAValue]) -> Values:
+        name = equation.primitive.name
+        if name not in RULES:
+            raise self.refusal(f"The operation '{name}' is not supported")
+        results = RULES[name](self, equation, *map(read, equation.invars))
+        return [results] if isinstance(results, SSAValue) else results
+
+    def inline(
+        self, function: Callable[..., Any], avals: Sequence[Any], operands: Values
+    ) -> list[SSAValue]:
+        """Translates a function that is written with JAX, such as a primitive's decomposition."""
+        return self.run(trace(function, avals).function, operands)
+
+    def define(
+        self,
+        name: str,
+        arguments: Sequence[Attribute],
+        body: Callable[..., Values],
+        key: Hashable = None,
+        order: int | None = None,
+    ) -> FuncOp:
+        """A function that returns `body(scope, *arguments)`; only one is made for each key."""
+        order = self.order if order is None else order
+        lowered = self.translation.lowered
+        if key is not None and (key, order) in lowered:
+            return lowered[key, order]
+
+        def build(b: Builder, *values: SSAValue) -> Values:
+            b.location = b.function.location = self.b.location
+            return body(replace(self, b=b, order=order, register=None), *values)
+
+        function = lowered[key, order] = self.translation.functions.build(name, arguments, build)
+        return function
+
+    def outline(self, function: Function, order: int | None = None) -> FuncOp:
+        """The MLIR function for a traced one that holds no gates outside QNodes."""
+        return self.define(
+            function.name,
+            [type_of(aval) for aval in function.in_avals],
+            lambda scope, *values: scope.run(function, values),
+            key=function,
+            order=order,
+        )

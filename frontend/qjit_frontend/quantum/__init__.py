@@ -1,0 +1,1 @@
+"""The quantum language: QNodes, operators and measurements."""

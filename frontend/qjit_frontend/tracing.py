@@ -1,0 +1,102 @@
+"""Runs Python functions on abstract values, to get their jaxprs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax.core import Tracer
+from jax.tree_util import PyTreeDef
+
+# Results are float64 by default, and with x64 off `jnp.array(0.1)` would have lost its digits
+# before it reached us.
+jax.config.update("jax_enable_x64", True)
+
+# Part of the key of JAX's trace cache. A jitted helper that was first called outside a capture
+# would otherwise come back without its gates, and the reverse order would hand ours to XLA.
+_CAPTURING = jax.make_user_context(default_value=False)
+
+
+def is_capturing() -> bool:
+    """Whether this thread is tracing a program for this compiler."""
+    return bool(_CAPTURING.value)
+
+
+@contextmanager
+def capturing() -> Iterator[None]:
+    with _CAPTURING(True), jax.enable_x64(True):
+        yield
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A traced function of flat values, which can be the parameter of a primitive.
+
+    Its first arguments are the outer tracers that it closed over. Concrete constants stay inside,
+    where the compiler can see them. Two are equal only if they are the same object.
+    """
+
+    name: str
+    jaxpr: Any
+    constants: Sequence[Any]
+    """A value for each of the jaxpr's constant variables; None where it is an argument."""
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.jaxpr}"
+
+    @property
+    def inputs(self) -> list[Any]:
+        pairs = zip(self.jaxpr.constvars, self.constants, strict=True)
+        return [variable for variable, value in pairs if value is None] + list(self.jaxpr.invars)
+
+    @property
+    def in_avals(self) -> list[Any]:
+        return [variable.aval for variable in self.inputs]
+
+    @property
+    def out_avals(self) -> list[Any]:
+        return [variable.aval for variable in self.jaxpr.outvars]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        """Replays the equations in the current trace."""
+        remaining = iter(arguments)
+        constants = [next(remaining) if value is None else value for value in self.constants]
+        return jax.core.eval_jaxpr(self.jaxpr, constants, *remaining)
+
+
+@dataclass(frozen=True)
+class Traced:
+    function: Function
+    closure: list[Any]
+    """The outer tracers, to be passed before the function's own arguments."""
+    out_tree: PyTreeDef
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    inner = getattr(function, "func", function)  # a partial, or a QNode
+    return str(getattr(function, "__name__", getattr(inner, "__name__", type(inner).__name__)))
+
+
+def abstract(value: Any) -> jax.ShapeDtypeStruct:
+    """What tracing needs to know of a value or an aval."""
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return value
+    aval = value if isinstance(value, jax.core.ShapedArray) else jax.typeof(value)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = "") -> Traced:
+    """Traces `function(*arguments)`, for flat values or avals. It may return any pytree."""
+    trees = []
+
+    def flat(*values: Any) -> list[Any]:  # a new object each time, so JAX never reuses a trace
+        leaves, tree = jax.tree.flatten(function(*values))
+        trees.append(tree)
+        return leaves
+
+    flat.__name__ = flat.__qualname__ = name or name_of(function)
+    closed = jax.make_jaxpr(flat)(*map(abstract, arguments))
+    constants = [None if isinstance(value, Tracer) else value for value in closed.consts]
+    closure = [value for value in closed.consts if isinstance(value, Tracer)]
+    return Traced(Function(flat.__name__, closed.jaxpr, constants), closure, trees[0])

@@ -1,0 +1,70 @@
+"""The ops of MLIR's own dialects that we use, and their effects."""
+
+from xdsl.ir import Operation
+
+from qjit_passes.ir.attributes import attribute
+from qjit_passes.ir.effects import ALL, COMPUTES, EFFECTS, PURE, Effects
+from qjit_passes.ir.types import is_handle
+
+_SCALAR_OPS = {
+    "arith": """constant addi subi muli divsi divui remsi remui minsi maxsi minui maxui andi ori
+        xori shli shrsi shrui addf subf mulf divf negf minimumf maximumf cmpi cmpf select bitcast
+        index_cast fptosi fptoui sitofp uitofp extf truncf extsi extui trunci""",
+    "math": """absf absi acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh ctlz
+        ctpop erf exp exp2 expm1 floor log log1p log2 powf round roundeven rsqrt sin sinh sqrt tan
+        tanh trunc""",
+    "complex": """constant create re im conj neg add sub mul div abs exp log pow sqrt sin cos tan
+        tanh""",
+}
+
+
+def _generic(op: Operation) -> Effects:
+    inputs = attribute(op, "operandSegmentSizes")[0]
+    elements = op.regions[0].block.args
+    return Effects(
+        reads=[i for i, element in enumerate(elements) if element.first_use is not None],
+        writes=slice(inputs, None),
+        aliases={r: inputs + r for r in range(len(op.results))},
+    )
+
+
+def call_effects(op: Operation) -> Effects:
+    """A callee borrows its arguments, writes none but handles, and gives away its results."""
+    handles = [i for i, operand in enumerate(op.operands) if is_handle(operand)]
+    return Effects(reads=ALL, writes=handles, allocates=ALL)
+
+
+EFFECTS.update(
+    {f"{prefix}.{name}": PURE for prefix, names in _SCALAR_OPS.items() for name in names.split()}
+)
+EFFECTS.update(
+    {
+        "builtin.module": PURE,
+        "func.func": PURE,
+        "func.call": call_effects,
+        "func.return": PURE,
+        # How memory passes through regions is told by `ir.control.flows`.
+        "scf.if": PURE,
+        "scf.for": PURE,
+        "scf.while": PURE,
+        "scf.condition": PURE,
+        "scf.yield": PURE,
+        "linalg.generic": _generic,
+        "linalg.index": PURE,
+        "linalg.yield": PURE,
+        "tensor.empty": COMPUTES,
+        "tensor.from_elements": COMPUTES,
+        "tensor.extract": Effects(reads=[0]),
+        "tensor.insert": Effects(reads=[1], writes=[1], aliases={0: 1}),
+        "tensor.insert_slice": Effects(reads=[0, 1], writes=[1], aliases={0: 1}),
+        "tensor.reshape": Effects(aliases={0: 0}),
+        "memref.alloc": COMPUTES,
+        "memref.dealloc": Effects(frees=[0]),
+        "memref.load": Effects(reads=[0]),
+        "memref.store": Effects(writes=[1]),
+        "memref.copy": Effects(reads=[0], writes=[1]),
+        "memref.extract_aligned_pointer_as_index": PURE,
+        "llvm.ptrtoint": PURE,
+        "llvm.inttoptr": PURE,
+    }
+)

@@ -1,0 +1,1 @@
+"""Building, reading, printing and parsing IR on top of xDSL."""

@@ -1,0 +1,152 @@
+"""The functions of a module, by name."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, Region
+
+from qjit_passes.ir.attributes import attribute, error_at, symbols
+from qjit_passes.ir.builder import Builder, Values, types_of
+from qjit_passes.ir.effects import effects_of
+
+
+def walk(block: Block) -> list[Operation]:
+    """All ops in a block and the blocks within it, in program order.
+
+    A list, so that the caller may edit the block; it is also several times faster than xDSL's walk.
+    """
+    found = []
+    op = block.first_op
+    while op is not None:
+        found.append(op)
+        for region in op.regions:
+            for inner in region.blocks:
+                found += walk(inner)
+        op = op.next_op
+    return found
+
+
+def terminator(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def erase(op: Operation) -> None:
+    """Removes an op whose results are unused, or are about to be."""
+    op.detach()
+    op.drop_all_references()
+
+
+def replace(op: Operation, values: Values) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    erase(op)
+
+
+def retype(function: FuncOp) -> None:
+    """Brings a function's type into line with its arguments and its return."""
+    block = function.body.block
+    function.function_type = FunctionType.from_lists(
+        types_of(block.args), types_of(terminator(block).operands)
+    )
+
+
+def is_public(function: FuncOp) -> bool:
+    return attribute(function, "sym_visibility", "public") == "public"
+
+
+class Functions:
+    """Finds, adds and removes functions. The program's entry is the first public one."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self._by_name: dict[str, FuncOp] = {}
+        self._observable: dict[str, bool] = {}
+        for op in module.body.block.ops:
+            if not isinstance(op, FuncOp) or not op.body.blocks:
+                raise error_at(op, "A module may hold only functions with bodies")
+            self._by_name[op.sym_name.data] = op
+
+    def __iter__(self) -> Iterator[FuncOp]:
+        return iter(list(self._by_name.values()))
+
+    def __getitem__(self, name: str) -> FuncOp:
+        return self._by_name[name]
+
+    def callee(self, op: Operation) -> FuncOp:
+        return self[attribute(op, "callee")]
+
+    def _register(self, function: FuncOp, name: str, public: bool) -> FuncOp:
+        # Names come from users, and reach LLVM and the linker.
+        stem = unique = re.sub(r"^(?=[\d.]|$)|[^\w.]", "_", name, flags=re.ASCII)
+        count = 0
+        while unique in self._by_name:
+            count += 1
+            unique = f"{stem}_{count}"
+        function.properties["sym_name"] = StringAttr(unique)
+        function.properties["sym_visibility"] = StringAttr("public" if public else "private")
+        self._by_name[unique] = function
+        self.module.body.block.add_op(function)
+        return function
+
+    def build(
+        self,
+        name: str,
+        arguments: Sequence[Attribute],
+        body: Callable[..., Values],
+        *,
+        public: bool = False,
+        on_buffers: bool = False,
+    ) -> FuncOp:
+        """Adds a function that returns `body(builder, *arguments)`, under a name like `name`."""
+        block = Block(arg_types=arguments)
+        function = self._register(FuncOp.create(regions=[Region(block)]), name, public)
+        builder = Builder(function, on_buffers)
+        try:
+            builder.op("func.return", body(builder, *block.args))
+        except BaseException:
+            self.remove(function)
+            raise
+        retype(function)
+        return function
+
+    def clone(self, function: FuncOp, suffix: str) -> FuncOp:
+        """Adds a private copy of a function, without the derivative rules that it may bring."""
+        copy = function.clone(clone_name_hints=False)
+        copy.attributes = {k: v for k, v in copy.attributes.items() if k == "noinline"}
+        return self._register(copy, f"{function.sym_name.data}.{suffix}", public=False)
+
+    def remove(self, function: FuncOp) -> None:
+        del self._by_name[function.sym_name.data]
+        function.detach()
+
+    def reachable(self, roots: Iterable[FuncOp]) -> list[FuncOp]:
+        """The roots and all the functions that they name, directly or not."""
+        found = list(roots)
+        seen = set(found)
+        for function in found:
+            for op in (function, *walk(function.body.block)):
+                for name in symbols(op):
+                    if self[name] not in seen:
+                        seen.add(self[name])
+                        found.append(self[name])
+        return found
+
+    def remove_unreachable(self) -> None:
+        keep = set(self.reachable(filter(is_public, self)))
+        for function in self:
+            if function not in keep:
+                self.remove(function)
+
+    def is_observable(self, op: Operation) -> bool:
+        """Whether an op, or the function that it calls, has an effect seen from outside."""
+        if effects_of(op).observable:
+            return True
+        if op.get_attr_or_prop("callee") is None:
+            return False
+        name = attribute(op, "callee")
+        if name not in self._observable:
+            self._observable[name] = any(map(self.is_observable, walk(self[name].body.block)))
+        return self._observable[name]
