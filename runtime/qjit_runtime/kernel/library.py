@@ -1,0 +1,133 @@
+"""Builds the kernels of a module or package into a library, on demand and once for each machine."""
+
+import contextvars
+import ctypes
+import functools
+import importlib
+import importlib.util
+import json
+import os
+import pkgutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from qjit_runtime import llvm
+from qjit_runtime.kernel.functions import Kernel, Variable
+from qjit_runtime.kernel.unit import CURRENT, Unit, host_lanes
+from qjit_runtime.store import Store, digest, source_digest
+
+_STORE = Store("kernels")
+_RUNTIME = Path(__file__).parents[1]
+
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class Translation(NamedTuple):
+    text: str
+    imports: list[str]
+    exports: list[str]
+
+
+class Library:
+    """The exports of a module, or of every module in a package.
+
+    Other libraries' exports come from `needs`. Externs come from `bind`, or from the process where
+    that gives None. `lanes` is the width of a `Vec`, by default the CPU's.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        needs: Sequence["Library"] = (),
+        bind: Callable[[str], int | None] = lambda name: None,
+        lanes: int | None = None,
+    ) -> None:
+        self.module, self.needs, self.bind, self._lanes = module, needs, bind, lanes
+        self._addresses: dict[str, int] | None = None
+        self._loaded: Any = None
+
+    @property
+    def lanes(self) -> int:
+        return self._lanes or host_lanes()
+
+    @property
+    def addresses(self) -> dict[str, int]:
+        """The address of each export. The first use builds or loads the library."""
+        if self._addresses is None:
+            with _lock:
+                self._addresses = self._addresses or self._load()
+        return self._addresses
+
+    def function(self, name: str, result: Any, *parameters: Any) -> Any:
+        """An export as a ctypes function, which releases the GIL while it runs."""
+        function = ctypes.CFUNCTYPE(result, *parameters)(self.addresses[name])
+        function.library = self  # type: ignore[attr-defined]  # the code lives as long as this does
+        return function
+
+    def translate(self) -> Translation:
+        return contextvars.copy_context().run(self._translate)
+
+    def _translate(self) -> Translation:
+        unit = Unit(self.lanes, self._owns)
+        CURRENT.set(unit)
+        exports = {
+            thing.name: thing
+            for module in self._modules()
+            for thing in vars(module).values()
+            if isinstance(thing, Variable)
+            or (isinstance(thing, Kernel) and thing.linkage == "exported")
+            if self._owns(thing.module)
+        }
+        for thing in exports.values():
+            thing.address()
+        return Translation(unit.finish(), unit.imports, list(exports))
+
+    def _owns(self, module: str) -> bool:
+        inside = f"{module}.".startswith(f"{self.module}.")
+        return inside and not any(library._owns(module) for library in self.needs)
+
+    def _modules(self) -> Iterator[ModuleType]:
+        root = importlib.import_module(self.module)
+        yield root
+        for found in pkgutil.walk_packages(getattr(root, "__path__", []), f"{self.module}."):
+            yield importlib.import_module(found.name)
+
+    @functools.cached_property
+    def _key(self) -> str:
+        """Covers the language, the whole subpackage that holds the module, and what it needs."""
+        spec = importlib.util.find_spec(self.module)
+        assert spec is not None and spec.origin is not None
+        source = Path(spec.origin)
+        if source.is_relative_to(_RUNTIME):
+            source = _RUNTIME / source.relative_to(_RUNTIME).parts[0]
+        sources = map(source_digest, (source, _RUNTIME / "kernel", _RUNTIME / "llvm.py"))
+        needs = (library._key for library in self.needs)
+        return digest(self.module, str(self.lanes), llvm.fingerprint(), *sources, *needs)
+
+    def _build(self) -> bytes:
+        text, imports, exports = self.translate()
+        code = llvm.emit_object(llvm.optimise(text))
+        return json.dumps([imports, exports]).encode() + b"\n" + code
+
+    def _import(self, name: str) -> int | None:
+        for library in self.needs:
+            if name in library.addresses:
+                return library.addresses[name]
+        return self.bind(name)
+
+    def _load(self) -> dict[str, int]:
+        entry = _STORE.read(self._key)
+        if entry is None:
+            entry = self._build()
+            _STORE.write(self._key, entry)
+        header, _, code = entry.partition(b"\n")
+        imports, exports = json.loads(header)
+        bound = {name: address for name in imports if (address := self._import(name))}
+        self._loaded = llvm.link(code, bound, exports)
+        return {name: self._loaded[name] for name in exports}
