@@ -30,6 +30,14 @@ _SHAPES: dict[tuple[int, int | None], str] = {
 _NAMED = [(name, shape) for shape, names in _SHAPES.items() for name in names.split()]
 GATES = {name: Gate(code, *shape) for code, (name, shape) in enumerate(_NAMED)}
 
+METHODS = {"adjoint": 0, "parameter-shift": 1, "finite-diff": 2}
+SHAPES = {"matrix": 0, "diagonal": 1, "state": 2}
+
+
+def encode_word(word: str) -> list[int]:
+    """The X and Z masks of a Pauli word; bit k stands for its letter k."""
+    return [sum((letter in pair) << k for k, letter in enumerate(word)) for pair in ("XY", "ZY")]
+
 
 def encode(
     name: str,
@@ -43,6 +51,5 @@ def encode(
 ) -> list[int]:
     """The header of one gate, as `qjit_sim_gates` reads it."""
     values = sum(bool(value) << k for k, value in enumerate(controls))
-    x = sum((letter in "XY") << k for k, letter in enumerate(word))
-    z = sum((letter in "ZY") << k for k, letter in enumerate(word))
+    x, z = encode_word(word)
     return [GATES[name].code, wires, len(controls), values, adjoint + 2 * constant, x, z, site]
