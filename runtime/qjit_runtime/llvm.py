@@ -35,6 +35,12 @@ def host_features() -> frozenset[str]:
     return frozenset(name for name, present in features.items() if present)
 
 
+def vector_bytes() -> int:
+    """The size of this CPU's widest vector registers."""
+    features = host_features()
+    return 64 if "avx512f" in features else 32 if "avx" in features else 16
+
+
 @functools.cache
 def _host() -> tuple[str, str]:
     try:

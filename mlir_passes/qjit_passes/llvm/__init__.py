@@ -1,0 +1,66 @@
+"""The `llvm` stage: from MLIR on buffers to LLVM IR text, in one walk.
+
+Only code that runs often enough is left for LLVM to optimise; the rest is marked `optnone`.
+"""
+
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+import qjit_passes.dialects  # noqa: F401  (declares the ops)
+from qjit_passes.ir.module import Functions
+from qjit_passes.ir.types import bytes_of, is_buffer
+from qjit_passes.llvm import (  # noqa: F401  (they enter their rules)
+    access,
+    buffers,
+    complexes,
+    generics,
+    runtime,
+    tape,
+)
+from qjit_passes.llvm.code import COLD, Unit
+from qjit_passes.llvm.control import call_function, define_function
+from qjit_passes.llvm.emitter import Emitter
+from qjit_passes.llvm.plan import Plan
+from qjit_passes.llvm.terms import Term, Value
+from qjit_runtime.errors import Site
+from qjit_runtime.llvm import vector_bytes
+
+
+class Emitted(NamedTuple):
+    text: str
+    imports: tuple[str, ...]
+    """The functions and variables of the runtime that the text names."""
+    constants: bytes
+    """What `qjit_constants` must point to."""
+    sites: tuple[Site, ...]
+
+
+def _define_entry(unit: Unit, plan: Plan) -> None:
+    """`qjit_main` takes its arguments, and places for its results, as arrays of addresses."""
+    e, signature = Emitter(unit, plan), plan.entry.function_type
+    inputs, outputs = e.pointer("%arguments"), e.pointer("%results")
+    arguments: list[Value] = []
+    for i, type in enumerate(signature.inputs):
+        address = access.load_term(inputs, "ptr", i)
+        arguments.append(address if is_buffer(type) else access.load(address, type))
+    results = call_function(e, plan.entry.sym_name.data, arguments, signature.outputs.data)
+    for i, (result, type) in enumerate(zip(results, signature.outputs, strict=True)):
+        address = access.load_term(outputs, "ptr", i)
+        if isinstance(result, Term) and is_buffer(type):
+            access.copy(result, address, bytes_of(type))
+            e.call("qjit_free", "void", result)
+        else:
+            access.store(result, address)
+    e.line("ret void")
+    definition = e.definition([str(e.context), str(inputs), str(outputs)], COLD)
+    unit.definitions.append(f"define void @qjit_main{definition}")
+
+
+def emit(module: ModuleOp) -> Emitted:
+    """Translates the first public function, and all that it calls, for this CPU."""
+    unit, plan = Unit(vector_bytes()), Plan(Functions(module))
+    _define_entry(unit, plan)
+    for function in plan.order:
+        define_function(unit, plan, function)
+    return Emitted(unit.text(), tuple(unit.imports), bytes(unit.constants), tuple(unit.sites))

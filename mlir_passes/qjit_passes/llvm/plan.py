@@ -1,0 +1,106 @@
+"""What the emitter must know in advance: how often ops run, and which buffers outlive a frame."""
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from qjit_passes.ir.attributes import constant_value, error_at
+from qjit_passes.ir.effects import aliased_by, escaping_from
+from qjit_passes.ir.module import Functions, is_public, walk
+
+HOT = 4096
+"""Below this many scalar operations in a call, slow code is lost in the cost of the call."""
+
+_UNKNOWN_TRIPS = 10_000
+_REUSE = 8  # how often the average op must run for optimising its function to pay
+_LARGEST_OPTIMISED = 4000  # in ops; LLVM's time grows faster than a function's size
+_PASS_ON = frozenset(
+    {
+        *("func.return", "scf.yield", "scf.for", "scf.while", "scf.condition", "arith.select"),
+        *("memory.address", "memref.extract_aligned_pointer_as_index"),
+    }
+)
+
+
+def trip_count(loop: Operation) -> int | None:
+    """How often a loop's body runs, if that is known."""
+    bounds = [constant_value(v) for v in loop.operands[:3]] if loop.name == "scf.for" else [None]
+    if None in bounds or bounds[2] <= 0:
+        return None
+    start, stop, step = bounds
+    return max(0, -((start - stop) // step))
+
+
+class Plan:
+    """The functions that the entry reaches, callers first, with estimates of their work."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        entry = next(filter(is_public, functions), None)
+        self.order: list[FuncOp] = []
+        self._finished: dict[FuncOp, bool] = {}
+        self._runs: dict[Block | None, int] = {}
+        self._escapes: dict[SSAValue, bool] = {}
+        self.optimised: set[FuncOp] = set()
+        if entry is None:
+            raise error_at(functions.module, "The module has no public function")
+        self.entry = entry
+        self._visit(entry)
+        self.order.reverse()
+        self._runs[self.entry.body.block] = 1
+        for function in self.order:
+            size, work = self._count(function.body.block)
+            if work >= max(HOT, _REUSE * size) and size <= _LARGEST_OPTIMISED:
+                self.optimised.add(function)
+
+    def _visit(self, function: FuncOp) -> None:
+        if function in self._finished:
+            if not self._finished[function]:
+                raise error_at(function, "Recursive functions are not supported")
+            return
+        self._finished[function] = False
+        for op in walk(function.body.block):
+            if op.name == "func.call":
+                self._visit(self._functions.callee(op))
+        self._finished[function] = True
+        self.order.append(function)
+
+    def _count(self, block: Block) -> tuple[int, int]:
+        """The ops in a block, and how many are executed. Passes its count of runs inwards."""
+        runs = self._runs[block]
+        size = work = 0
+        for op in block.ops:
+            size, work = size + 1, work + runs
+            if op.name == "func.call":
+                body = self._functions.callee(op).body.block
+                self._runs[body] = self._runs.get(body, 0) + runs
+            elif op.regions and op.name != "linalg.generic":
+                trips = 1 if op.name == "scf.if" else trip_count(op)
+                for inner in (b for region in op.regions for b in region.blocks):
+                    self._runs[inner] = runs * (_UNKNOWN_TRIPS if trips is None else trips)
+                    inner_size, inner_work = self._count(inner)
+                    size, work = size + inner_size, work + inner_work
+        return size, work
+
+    def runs(self, op: Operation) -> int:
+        """An estimate of how often an op is executed in one call of the program."""
+        return self._runs[op.parent]
+
+    def escapes(self, buffer: SSAValue) -> bool:
+        """Whether a buffer may get a name that is not a view of it, or an owner such as a tape."""
+        if buffer not in self._escapes:
+            self._escapes[buffer] = any(
+                self._lets_out(use.operation, use.index) for use in buffer.uses
+            )
+        return self._escapes[buffer]
+
+    def _lets_out(self, op: Operation, position: int) -> bool:
+        if op.name == "linalg.generic":
+            return False
+        if op.name == "func.call":
+            return self.escapes(self._functions.callee(op).body.block.args[position])
+        buffer = op.operands[position]
+        return (
+            op.name in _PASS_ON
+            or buffer in escaping_from(op)
+            or any(source is buffer and self.escapes(view) for source, view in aliased_by(op))
+        )

@@ -1,0 +1,128 @@
+"""Rules for `arith` and `math`: each is a formula on terms, for any number of lanes."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from xdsl.ir import Operation
+
+from qjit_passes.ir.attributes import attribute, constant_value, error_at
+from qjit_passes.ir.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
+from qjit_passes.ir.types import is_array
+from qjit_passes.llvm import elementary
+from qjit_passes.llvm.access import scalar_type
+from qjit_passes.llvm.emitter import RULES, Emitter, rule
+from qjit_passes.llvm.terms import BYTES, Pair, Term, Value, literal, vector_type
+
+_INSTRUCTIONS = {
+    **{"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem", "divf": "fdiv"},
+    **{"andi": "and", "ori": "or", "xori": "xor", "shli": "shl", "shrsi": "ashr", "shrui": "lshr"},
+}
+_INTRINSICS = {
+    **{"arith.minsi": "smin", "arith.maxsi": "smax", "arith.minui": "umin", "arith.maxui": "umax"},
+    **{"arith.minimumf": "minimum", "arith.maximumf": "maximum"},
+    **{f"math.{n}": n for n in "ceil copysign ctpop floor round roundeven sqrt trunc".split()},
+}
+_CASTS = {
+    **{"arith.bitcast": "bitcast", "arith.sitofp": "sitofp", "arith.uitofp": "uitofp"},
+    **{"arith.extf": "fpext", "arith.truncf": "fptrunc", "arith.trunci": "trunc"},
+    **{"arith.extsi": "sext", "arith.extui": "zext"},
+    **{"llvm.ptrtoint": "ptrtoint", "llvm.inttoptr": "inttoptr"},
+    "memref.extract_aligned_pointer_as_index": "ptrtoint",
+}
+LIBRARY_CALLS = {
+    "math.powf": "pow",
+    **{
+        f"math.{name}": name
+        for name in """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf exp exp2 expm1 log
+            log1p log2 sin sinh tan tanh""".split()
+    },
+}
+
+
+def enter_formulas(formulas: Mapping[str, Callable[..., Value]]) -> None:
+    """Enters a rule for each op whose result is a function of its operands alone."""
+
+    def emit(formula: Callable[..., Value], e: Emitter, op: Operation) -> Value:
+        return formula(*[e.values[operand] for operand in op.operands])
+
+    RULES.update({name: partial(emit, formula) for name, formula in formulas.items()})
+
+
+enter_formulas(
+    {
+        **dict.fromkeys(("arith.addi", "arith.addf"), operator.add),
+        **dict.fromkeys(("arith.subi", "arith.subf"), operator.sub),
+        **dict.fromkeys(("arith.muli", "arith.mulf"), operator.mul),
+        **dict.fromkeys(("math.absi", "math.absf"), abs),
+        "arith.negf": operator.neg,
+        "arith.select": Term.select,
+        "math.rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+        "math.ctlz": lambda x: x.intrinsic("ctlz", flag="false"),
+        "gradient.stop": lambda x: x,
+        **{op: partial(elementary.apply, name) for op, name in LIBRARY_CALLS.items()},
+    }
+)
+
+
+@rule(*(f"arith.{name}" for name in _INSTRUCTIONS))
+def _instruction(e: Emitter, op: Operation) -> Term:
+    left, right = op.operands
+    return e[left].binary(_INSTRUCTIONS[op.name.removeprefix("arith.")], e[right])
+
+
+@rule(*_INTRINSICS)
+def _intrinsic(e: Emitter, op: Operation) -> Term:
+    first, *others = (e[operand] for operand in op.operands)
+    return first.intrinsic(_INTRINSICS[op.name], *others)
+
+
+@rule(*_CASTS)
+def _cast(e: Emitter, op: Operation) -> Term:
+    return e[op.operands[0]].cast(_CASTS[op.name], scalar_type(op.results[0].type))
+
+
+@rule("arith.index_cast")
+def _index_cast(e: Emitter, op: Operation) -> Term:
+    x, type = e[op.operands[0]], scalar_type(op.results[0].type)
+    return x.cast("sext" if BYTES[x.type] < BYTES[type] else "trunc", type)
+
+
+@rule("arith.fptosi", "arith.fptoui")
+def _saturate(e: Emitter, op: Operation) -> Term:
+    """As in JAX: the nearest integer that the type has, and 0 for NaN."""
+    x, type = e[op.operands[0]], scalar_type(op.results[0].type)
+    name = op.name.removeprefix("arith.")
+    text = e.assign(f"call {vector_type(type, x.lanes)} @llvm.{name}.sat({x})")
+    return Term(e, type, text, x.lanes)
+
+
+@rule("arith.cmpi", "arith.cmpf")
+def _compare(e: Emitter, op: Operation) -> Term:
+    predicates = INTEGER_PREDICATES if op.name == "arith.cmpi" else FLOAT_PREDICATES
+    return e[op.operands[0]].compare(predicates[attribute(op, "predicate")], e[op.operands[1]])
+
+
+def number(e: Emitter, value: Any, type: Any) -> Value:
+    """A constant of an MLIR type."""
+    scalar = scalar_type(type)
+    if type.name == "complex":
+        return Pair(literal(e, scalar, value.real), literal(e, scalar, value.imag))
+    return literal(e, scalar, value)
+
+
+@rule("arith.constant", "complex.constant")
+def _constant(e: Emitter, op: Operation) -> Value:
+    (result,) = op.results
+    if is_array(result):
+        raise error_at(op, "Tensors must be bufferized before they are translated to LLVM")
+    return number(e, constant_value(result), result.type)
+
+
+@rule("runtime.math")
+def _special_function(e: Emitter, op: Operation) -> Term:
+    symbol = attribute(op, "symbol")
+    e.unit.imports[symbol] = None
+    operands = [e[operand] for operand in op.operands]
+    return elementary.call_pure(symbol, scalar_type(op.results[0].type), *operands)

@@ -1,0 +1,196 @@
+"""Chooses the loops of a generic: their order, and the one that becomes vectors.
+
+LLVM's own vectoriser would have to prove what a generic already states, takes ten times as long to
+do it, and gives up on outer loops, transcendental functions and most reductions.
+"""
+
+import math
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.ir.attributes import attribute, constant_value
+from qjit_passes.ir.generic import Generic, Operand
+from qjit_passes.ir.types import I64, INDEX, bytes_of, element_of, real_type, shape_of
+from qjit_passes.llvm.access import row_major
+from qjit_passes.llvm.scalars import LIBRARY_CALLS
+
+# Ops that may combine partial results in any order: the vector reduction, and the identity.
+COMBINERS: dict[str, tuple[str, float]] = {
+    "arith.addf": ("fadd", -0.0),
+    "complex.add": ("fadd", -0.0),
+    "arith.mulf": ("fmul", 1),
+    "arith.maximumf": ("fmaximum", -math.inf),
+    "arith.minimumf": ("fminimum", math.inf),
+    "arith.addi": ("add", 0),
+    "arith.muli": ("mul", 1),
+    "arith.andi": ("and", -1),
+    "arith.ori": ("or", 0),
+    "arith.xori": ("xor", 0),
+    "arith.maxsi": ("smax", -math.inf),
+    "arith.minsi": ("smin", math.inf),
+    "arith.maxui": ("umax", 0),
+    "arith.minui": ("umin", -1),
+}
+
+_CALL_WEIGHT = 20
+_LIGHT = 24  # a body of less weight is run on several registers at once
+_CACHED_WORK = 1 << 16
+_CACHED_ROWS = 256
+
+
+class Loop(NamedTuple):
+    dimension: int
+    extent: int
+    strides: tuple[int, ...]
+    """For each operand, in elements."""
+    lanes: int = 1
+
+
+def weight(generic: Generic) -> int:
+    """Roughly how many instructions one point of the domain takes."""
+    return len(generic.operands) + sum(
+        _CALL_WEIGHT
+        if op.name in LIBRARY_CALLS or op.name == "runtime.math"
+        else (4 if op.name.startswith("complex") else 1)
+        for op in generic.steps
+    )
+
+
+def combiner(generic: Generic, output: int) -> Operation | None:
+    """The op by which an output is `old <op> something else`, if the order is then free."""
+    old, new = generic.accumulators[output], generic.yielded[output]
+    op = new.owner
+    if not (isinstance(op, Operation) and op.name in COMBINERS and op.parent is generic.body):
+        return None
+    return op if old in op.operands and old.has_one_use() and new.has_one_use() else None
+
+
+def stride(operand: Operand, dimension: int) -> int:
+    strides = row_major(shape_of(operand.array))
+    return sum(s for s, d in zip(strides, operand.access, strict=True) if d == dimension)
+
+
+def _loops(generic: Generic) -> list[Loop]:
+    """The dimensions in order, without those of extent 1, and merged where memory allows."""
+    named = {attribute(op, "dim") for op in generic.steps if op.name == "linalg.index"}
+    used = [
+        i >= len(generic.inputs) or element.first_use is not None
+        for i, element in enumerate(generic.body.args)
+    ]
+    loops: list[Loop] = []
+    for dimension, extent in enumerate(generic.domain):
+        if extent == 1:
+            continue
+        strides = tuple(stride(o, dimension) * u for o, u in zip(generic.operands, used, strict=True))
+        if (
+            loops
+            and named.isdisjoint((loops[-1].dimension, dimension))
+            and loops[-1].strides == tuple(s * extent for s in strides)
+        ):
+            extent *= loops.pop().extent
+        loops.append(Loop(dimension, extent, strides))
+    return loops
+
+
+def _slope(op: Operation, slopes: list[int | None], dimension: int) -> int | None:
+    """How much an op's result rises along a loop, from its operands'; None if that varies."""
+    if op.name == "linalg.index":
+        return int(attribute(op, "dim") == dimension)
+    known = [slope for slope in slopes if slope is not None]
+    if len(known) < len(slopes):
+        return None
+    if not any(known):
+        return 0
+    if op.name in ("arith.addi", "arith.subi"):
+        return known[0] + (known[1] if op.name == "arith.addi" else -known[1])
+    if op.name == "arith.muli":
+        factor = constant_value(op.operands[0 if known[1] else 1])
+        return None if factor is None else factor * sum(known)
+    return known[0] if op.name == "arith.index_cast" and op.results[0].type in (I64, INDEX) else None
+
+
+def _body_strides(generic: Generic, loop: Loop) -> dict[Operation, int | None]:
+    """The stride along a loop of each load and store in the body."""
+    slopes: dict[SSAValue, int | None] = {
+        element: None for element, s in zip(generic.body.args, loop.strides, strict=True) if s
+    }
+    found: dict[Operation, int | None] = {}
+    for op in generic.steps:
+        if op.name in ("memref.load", "memref.store"):
+            array, *indices = op.operands[op.name == "memref.store" :]
+            steps = [slopes.get(index, 0) for index in indices]
+            pairs = zip(steps, row_major(shape_of(array)), strict=True)
+            found[op] = None if None in steps else sum((a or 0) * b for a, b in pairs)
+            slope = 0 if found[op] == 0 else None
+        else:
+            slope = _slope(op, [slopes.get(v, 0) for v in op.operands], loop.dimension)
+        slopes.update(dict.fromkeys(op.results, slope))
+    return found
+
+
+def _stores_commute(generic: Generic) -> bool:
+    """Whether the body touches the buffers that it stores to only by `buffer[i] += x`."""
+    stores = [op for op in generic.steps if op.name == "memref.store"]
+    written = {op.operands[1] for op in stores}
+    loads = {op for op in generic.steps if op.name == "memref.load" and op.operands[0] in written}
+    for store in stores:
+        total = store.prev_op
+        load = total and total.prev_op
+        if not (
+            total
+            and load in loads
+            and total.name in ("arith.addf", "complex.add")
+            and store.operands[0] is total.results[0]
+            and load.results[0] in total.operands
+            and load.results[0].has_one_use()
+            and total.results[0].has_one_use()
+            and tuple(load.operands) == tuple(store.operands[1:])
+        ):
+            return False
+    return len(loads) == len(stores)
+
+
+def _vector_cost(generic: Generic, loop: Loop, lanes: int) -> float:
+    """The time for each point if this loop becomes vectors: infinite if it cannot."""
+    output_strides = loop.strides[len(generic.inputs) :]
+    if any(s == 0 and combiner(generic, i) is None for i, s in enumerate(output_strides)):
+        return math.inf
+    inner = _body_strides(generic, loop)
+    if any(op.name == "memref.store" and not s for op, s in inner.items()):
+        return math.inf
+    gathers = sum(s not in (0, 1, -1) for s in (*loop.strides, *inner.values()))
+    scatters = sum(s > 1 for s in output_strides)
+    folds = output_strides.count(0) * 8 / loop.extent
+    return weight(generic) / min(lanes, loop.extent) + gathers + scatters + folds
+
+
+def schedule(generic: Generic, vector_bytes: int | None) -> list[Loop]:
+    """The loops, outermost first. At most one has lanes, and none without `vector_bytes`."""
+    loops = _loops(generic)
+    if not (vector_bytes and loops and _stores_commute(generic)):
+        return loops
+    values = [*generic.body.args, *(result for op in generic.steps for result in op.results)]
+    sizes = [bytes_of(real_type(element_of(v))) for v in values if v.type != INDEX]
+    lanes = vector_bytes // max([4, *sizes])
+    costs = {loop: _vector_cost(generic, loop, lanes) for loop in reversed(loops)}
+    chosen = min(costs, key=costs.__getitem__)
+    if costs[chosen] == math.inf:
+        return loops
+
+    def is_summed(loop: Loop) -> bool:
+        return not any(loop.strides[len(generic.inputs) :])
+
+    if weight(generic) < _LIGHT:  # a sum needs several registers to hide the latency of its adds
+        lanes *= 4 if any(map(is_summed, loops)) else 2
+    vector = chosen._replace(lanes=min(lanes, chosen.extent))
+    others = [loop for loop in loops if loop is not chosen]
+    sums, outer = [*filter(is_summed, others)], [x for x in others if not is_summed(x)]
+    if len({operand.access for operand in generic.outputs}) > 1:
+        return [*others, vector]
+    if is_summed(chosen):
+        return [*outer, *sums, vector]
+    # Summing innermost keeps the totals in registers, but walks down columns.
+    if generic.work <= _CACHED_WORK or math.prod(loop.extent for loop in sums) <= _CACHED_ROWS:
+        return [*outer, vector, *sums]
+    return [*others, vector]
