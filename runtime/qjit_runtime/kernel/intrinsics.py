@@ -117,7 +117,9 @@ def shuffle(first: Any, indices: Iterable[int], second: Any = None) -> Any:
     picks = [f"i32 {int(index)}" for index in indices]
     other = f"{first.ir_type.ir} poison" if second is None else convert(second, first.ir_type)
     mask = f"<{len(picks)} x i32> <{', '.join(picks)}>"
-    return emit(Vector(first.ir_type.element, len(picks)), f"shufflevector {first}, {other}, {mask}")
+    return emit(
+        Vector(first.ir_type.element, len(picks)), f"shufflevector {first}, {other}, {mask}"
+    )
 
 
 def permute(source: Any, indices: Any) -> Any:
@@ -174,11 +176,14 @@ def rotate_left(bits: Any, count: Any) -> Any:
     return overloaded("fshl", bits, bits, count)
 
 
+def is_float(number: Any) -> bool:
+    return types.element_of(as_value(number).ir_type) == FLOAT
+
+
 def reinterpret(number: Any) -> Any:
     """The bits of a float as an int, or of an int as a float."""
     value = as_value(number)
-    element = INT if types.element_of(value.ir_type) == FLOAT else FLOAT
-    type = types.shaped_like(value.ir_type, element)
+    type = types.shaped_like(value.ir_type, INT if is_float(value) else FLOAT)
     return emit(type, f"bitcast {value} to {type.ir}")
 
 

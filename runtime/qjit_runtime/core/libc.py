@@ -1,0 +1,46 @@
+# mypy: disable-error-code="empty-body"
+"""The functions of the C library that kernels call."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from qjit_runtime.kernel import Ptr, attributes, extern, i32
+
+JUMP_BUFFER_WORDS = 64  # more than any platform's `jmp_buf`
+MADV_HUGEPAGE = 14  # Linux only
+
+
+@extern
+def malloc(size: int) -> Ptr: ...
+
+
+@extern
+def free(memory: Ptr) -> None: ...
+
+
+@extern
+def madvise(memory: Ptr, size: int, advice: i32) -> i32: ...
+
+
+# The forms with an underscore leave the signal mask alone, which saves a system call.
+@attributes("returns_twice")
+@extern
+def _setjmp(buffer: Ptr[int]) -> i32: ...
+
+
+@extern
+def _longjmp(buffer: Ptr[int], value: i32) -> NoReturn: ...
+
+
+@extern
+def usleep(microseconds: i32) -> i32: ...
+
+
+@extern
+def pthread_create(
+    thread: Ptr[int], options: Ptr, start: Callable[[Ptr], Ptr], argument: Ptr
+) -> i32: ...
+
+
+@extern
+def pthread_detach(thread: int) -> i32: ...

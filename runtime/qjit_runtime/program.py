@@ -1,0 +1,167 @@
+"""A compiled program, loaded and ready to be called on arrays."""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qjit_runtime import core, llvm, memory, process, symbols
+from qjit_runtime.core import calls, failure
+from qjit_runtime.core.allocator import ALIGNMENT
+from qjit_runtime.core.context import MESSAGE_NUMBERS
+from qjit_runtime.errors import Site
+
+_ENTRY, _CONSTANTS = "qjit_main", "qjit_constants"
+_ALIGNED_FROM_BYTES = 2**14  # below this, aligning an array costs more than copying it
+_METH_FASTCALL = 0x80
+
+
+class Spec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Callback(NamedTuple):
+    function: Callable[..., Sequence[np.ndarray]]
+    arguments: Sequence[Spec]
+    results: Sequence[Spec]
+
+
+def aligned_empty(spec: Spec) -> np.ndarray:
+    """An uninitialised array at an address that vector code and XLA can use as it is."""
+    raw = np.empty(spec.size + ALIGNMENT, np.uint8)
+    return np.ndarray(spec.shape, spec.dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
+
+
+def _allocator(spec: Spec) -> Callable[[], np.ndarray]:
+    if spec.size < _ALIGNED_FROM_BYTES:
+        return functools.partial(np.empty, *spec)
+    return functools.partial(aligned_empty, spec)
+
+
+def _views(addresses: int, specs: Sequence[Spec]) -> list[np.ndarray]:
+    """The arrays behind a native array of pointers."""
+    pointers = (ctypes.c_uint64 * len(specs)).from_address(addresses)
+    return [
+        np.ndarray(*spec, buffer=(ctypes.c_char * spec.size).from_address(pointer))
+        for pointer, spec in zip(pointers, specs, strict=True)
+    ]
+
+
+def _serve(callbacks: Sequence[Callback], request: bytes) -> None:
+    index, arguments, results = struct.unpack("3Q", request)
+    callback = callbacks[index]
+    # Copies, because the callback may keep or change what it is given.
+    returned = callback.function(*[view.copy() for view in _views(arguments, callback.arguments)])
+    for view, value in zip(_views(results, callback.results), returned, strict=True):
+        view[...] = value
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
+
+
+@functools.cache
+def _builtin_maker() -> Callable[[tuple[Any, ...]], Callable[..., Any]]:
+    """Makes `calls.qjit_call` a Python function, bound to a tuple."""
+    process.settings()
+    definition = _MethodDefinition(b"program", core.LIBRARY.addresses["qjit_call"], _METH_FASTCALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # it must outlive every function
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return lambda binding: new(ctypes.addressof(definition), binding, None)
+
+
+class Program:
+    """Links an object file whose entry is `qjit_main(context, arguments, results)`.
+
+    Arguments must have the shapes and dtypes that it was compiled for, in any layout. With a `seed`,
+    every call draws the same random numbers. The code is unloaded when the program is deleted.
+    """
+
+    def __init__(
+        self,
+        code: bytes,
+        imports: Sequence[str],
+        constants: bytes,
+        sites: Sequence[Site],
+        results: Sequence[Spec],
+        callbacks: Sequence[Callback] = (),
+        seed: int | None = None,
+    ) -> None:
+        blob = aligned_empty(Spec((len(constants),), np.dtype(np.uint8)))
+        blob[:] = np.frombuffer(constants, np.uint8)
+        addresses = {name: symbols.resolve(name) for name in imports if name != _CONSTANTS}
+        library = llvm.link(code, addresses | {_CONSTANTS: blob.ctypes.data}, [_ENTRY])
+        self._bind(library[_ENTRY], (library, blob), sites, results, callbacks, seed)
+
+    @classmethod
+    def at(
+        cls,
+        entry: int,
+        results: Sequence[Spec],
+        sites: Sequence[Site] = (),
+        callbacks: Sequence[Callback] = (),
+        seed: int | None = None,
+    ) -> "Program":
+        """The program whose entry is a kernel that is already loaded."""
+        program = cls.__new__(cls)
+        program._bind(entry, None, sites, results, callbacks, seed)
+        return program
+
+    def _bind(
+        self,
+        entry: int,
+        owners: object,
+        sites: Sequence[Site],
+        results: Sequence[Spec],
+        callbacks: Sequence[Callback],
+        seed: int | None,
+    ) -> None:
+        self.sites = sites
+        self._allocators = [_allocator(spec) for spec in results]
+        fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
+        self.binding = (struct.pack("5Q", *fields), functools.partial(_serve, callbacks), owners)
+        self._run = _builtin_maker()(self.binding)
+
+    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+        results = [allocate() for allocate in self._allocators]
+        outcome = self._run(*arguments, *results)
+        if outcome == calls.UNREADABLE:
+            outcome = self._run(*map(_readable, arguments), *results)
+        if outcome != calls.DONE:
+            raise self.exception(outcome)
+        return results
+
+    def exception(self, packed: bytes) -> Exception:
+        """What a `core.context.Failure` stands for."""
+        kind, site, message, floats = struct.unpack_from("4q", packed)
+        layout = "".join("d" if floats >> i & 1 else "q" for i in range(MESSAGE_NUMBERS))
+        numbers = struct.unpack(layout, packed[-8 * MESSAGE_NUMBERS :])
+        parts = [ctypes.string_at(message).decode().format(*numbers)]
+        if 0 <= site < len(self.sites):
+            what, file, line = self.sites[site]
+            parts[:0] = [file and f"{file}:{line}", what]
+        return failure.KINDS[kind](": ".join(filter(None, parts)))
+
+
+def _readable(argument: Any) -> np.ndarray:
+    """The bytes of an argument, contiguous and aligned."""
+    array = np.asarray(argument, np.int64 if type(argument) is int else None)
+    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)

@@ -1,0 +1,53 @@
+"""Finds the address of each function that a program imports, before anything runs."""
+
+import ctypes
+import functools
+import importlib
+from collections.abc import Callable
+
+from qjit_runtime.errors import CompileError
+
+Provider = Callable[[str], int | None]
+
+_PROCESS = ctypes.CDLL(None)
+
+
+def _library(module: str) -> Provider:
+    """The exports of a module's `LIBRARY`, which is imported and built only if it is needed."""
+    return lambda name: importlib.import_module(module).LIBRARY.addresses.get(name)
+
+
+def capsule_address(capsule: object) -> int:
+    """The function in one of the capsules by which Cython modules export theirs."""
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    label = name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
+
+
+def _special_function(name: str) -> int | None:
+    capsules = importlib.import_module("scipy.special.cython_special").__pyx_capi__
+    capsule = capsules.get(name.removeprefix("scipy_special_"))
+    return capsule and capsule_address(capsule)
+
+
+def _in_process(name: str) -> int | None:
+    return ctypes.cast(getattr(_PROCESS, name, None), ctypes.c_void_p).value
+
+
+PROVIDERS: dict[str, Provider] = {
+    "qjit_sim_": _library("qjit_runtime.simulator"),
+    "qjit_": _library("qjit_runtime.core"),
+    "scipy_special_": _special_function,
+    "": _in_process,
+}
+"""By the start of a name. The longest match decides."""
+
+
+@functools.cache
+def resolve(name: str) -> int:
+    prefix = max((prefix for prefix in PROVIDERS if name.startswith(prefix)), key=len)
+    address = PROVIDERS[prefix](name)
+    if not address:
+        raise CompileError(f"The compiled program needs the symbol '{name}', which is missing")
+    return address
