@@ -1,6 +1,7 @@
 """Finds the user's line among the frames of JAX, PennyLane and this compiler."""
 
 import os
+import re
 import sys
 import sysconfig
 from functools import cache
@@ -62,3 +63,10 @@ def refusal(
     """An exception whose message starts with the user's line, by default the running one."""
     line = line or current_line()
     return kind(f"{line}: {message}" if line else message)
+
+
+def with_line(error: Exception, line: Line | None) -> Exception:
+    """The exception, with the user's line before its message unless one is there."""
+    if line is not None and not re.match(r".+?:\d+: ", str(error)):
+        error.args = (f"{line}: {error}",)
+    return error

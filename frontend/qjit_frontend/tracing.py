@@ -1,8 +1,10 @@
 """Runs Python functions on abstract values, to get their jaxprs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
@@ -16,6 +18,8 @@ jax.config.update("jax_enable_x64", True)
 # Part of the key of JAX's trace cache. A jitted helper that was first called outside a capture
 # would otherwise come back without its gates, and the reverse order would hand ours to XLA.
 _CAPTURING = jax.make_user_context(default_value=False)
+_CACHE: ContextVar[dict[Hashable, Any]] = ContextVar("capture_cache")
+CONVERTER: ContextVar[Callable[..., Any] | None] = ContextVar("converter", default=None)
 
 
 def is_capturing() -> bool:
@@ -24,9 +28,37 @@ def is_capturing() -> bool:
 
 
 @contextmanager
-def capturing() -> Iterator[None]:
-    with _CAPTURING(True), jax.enable_x64(True):
+def capturing(active: bool = True) -> Iterator[None]:
+    """Traces a program for this compiler, or else, within such a trace, a part of it for XLA."""
+    with _CAPTURING(active), jax.enable_x64(True), setting(_CACHE, {}):
         yield
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def capture_cache() -> dict[Hashable, Any]:
+    """A table that lasts as long as the present capture."""
+    return _CACHE.get()
+
+
+def converted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What to call in place of a user's function: under autograph, its converted form."""
+    convert = CONVERTER.get()
+    return function if convert is None else convert(function)
+
+
+@cache
+def effect() -> Any:
+    """An effect that JAX allows in control flow. Without one it drops an unused equation."""
+    (found,) = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +73,13 @@ class Function:
     jaxpr: Any
     constants: Sequence[Any]
     """A value for each of the jaxpr's constant variables; None where it is an argument."""
+
+    @staticmethod
+    def of(jaxpr: Any, name: str = "") -> "Function":
+        """A closed jaxpr, or an open one without constants, as a `Function`."""
+        if isinstance(jaxpr, Function):
+            return jaxpr
+        return Function(name, getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()))
 
     def __repr__(self) -> str:
         return f"{self.name}{self.jaxpr}"
@@ -100,3 +139,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     constants = [None if isinstance(value, Tracer) else value for value in closed.consts]
     closure = [value for value in closed.consts if isinstance(value, Tracer)]
     return Traced(Function(flat.__name__, closed.jaxpr, constants), closure, trees[0])
+
+
+def rebind(equation: Any, *operands: Any) -> list[Any]:
+    """Applies an equation's primitive, with its parameters, to other operands."""
+    primitive = equation.primitive
+    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]

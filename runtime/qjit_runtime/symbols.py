@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import re
 from collections.abc import Callable
 
 from qjit_runtime.errors import CompileError
@@ -27,8 +28,12 @@ def capsule_address(capsule: object) -> int:
 
 def _special_function(name: str) -> int | None:
     capsules = importlib.import_module("scipy.special.cython_special").__pyx_capi__
-    capsule = capsules.get(name.removeprefix("scipy_special_"))
-    return capsule and capsule_address(capsule)
+    # Cython exports a function of several types under numbered names.
+    pattern = rf"(__pyx_fuse_\d+)?{name.removeprefix('scipy_special_')}"
+    for key, capsule in capsules.items():
+        if re.fullmatch(pattern, key) and '"double (double' in repr(capsule):
+            return capsule_address(capsule)
+    return None
 
 
 def _in_process(name: str) -> int | None:

@@ -17,15 +17,9 @@ from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.primitive import Positions, inexact_positions
 from qjit_frontend.lowering.engine import Rule, Scope, type_of
-from qjit_frontend.tracing import Function, abstract, trace
+from qjit_frontend.tracing import Function, abstract, rebind, trace
 from qjit_passes.ir.attributes import Symbol, set_attributes
 from qjit_passes.ir.builder import Values
-
-
-def _rebind(equation: JaxprEqn, *operands: Any) -> list[Any]:
-    primitive = equation.primitive
-    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return list(results) if primitive.multiple_results else [results]
 
 
 class _Rules:
@@ -94,19 +88,20 @@ class _Rules:
 
 
 def _attach(
-    scope: Scope, target: FuncOp, mode: str, *ways: Callable[[], dict[str, Function]]
+    scope: Scope,
+    target: FuncOp,
+    mode: str,
+    rules: Callable[[], dict[str, Function]],
+    adapt: Callable[[Function], Function],
 ) -> None:
-    """Enters the first rule that can be traced and translated, or else why there is none."""
-    reasons = []
-    for way in ways:
-        try:
-            made = {key: scope.outline(rule, scope.order - 1) for key, rule in way().items()}
-        except Exception as error:  # whether it matters is known only after activity analysis
-            reasons.append(str(error).strip().partition("\n")[0] or type(error).__name__)
-        else:
-            set_attributes(target, **{k: Symbol(f.sym_name.data) for k, f in made.items()})
-            return
-    set_attributes(target, **{f"no_{mode}": reasons[0]})
+    """Enters the rules for a mode, or else why they cannot be traced and translated."""
+    try:
+        made = {key: scope.outline(adapt(rule), scope.order - 1) for key, rule in rules().items()}
+    except Exception as error:  # whether it matters is known only after activity analysis
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        set_attributes(target, **{f"no_{mode}": reason})
+    else:
+        set_attributes(target, **{key: Symbol(rule.sym_name.data) for key, rule in made.items()})
 
 
 def call_with_rules(
@@ -115,15 +110,16 @@ def call_with_rules(
     operands: Values,
     primal: Rule,
     model: Callable[..., Sequence[Any]] | None = None,
+    adapt: Callable[[Function], Function] = lambda rule: rule,
 ) -> SSAValue | Values:
     """Translates an equation by `primal`, with the derivatives that JAX gives to `model`.
 
-    The model is a JAX function of the operands; by default, the equation's own primitive.
+    The model is a JAX function of the operands; by default, the equation's own primitive. Each
+    traced rule passes through `adapt` before it is translated.
     """
     avals = [atom.aval for atom in equation.invars]
-    fixed = equation.params.get(
-        "num_consts", 0
-    )  # JAX has no rule for what a custom call closes over
+    # JAX has no rule for what a custom call closes over.
+    fixed = equation.params.get("num_consts", 0)
     varying = [i for i in inexact_positions(avals) if not isinstance(equation.invars[i], Literal)]
     wrt = tuple(i for i in varying if i >= fixed)
     of = inexact_positions([atom.aval for atom in equation.outvars])
@@ -139,10 +135,11 @@ def call_with_rules(
     function = scope.define(name, [type_of(aval) for aval in avals], body, key=key)
     if "wrt" not in function.attributes:
         set_attributes(function, wrt=wrt, of=of)
-        rules = _Rules(name, model or partial(_rebind, equation), avals, wrt, of)
+        rules = _Rules(name, model or partial(rebind, equation), avals, wrt, of)
         is_custom_vjp = name == "custom_vjp_call"
-        _attach(scope, function, "jvp", rules.jvp_by_transposing if is_custom_vjp else rules.jvp)
-        _attach(scope, function, "vjp", rules.vjp)
+        jvp = rules.jvp_by_transposing if is_custom_vjp else rules.jvp
+        _attach(scope, function, "jvp", jvp, adapt)
+        _attach(scope, function, "vjp", rules.vjp, adapt)
     return scope.b.call(function, operands)
 
 

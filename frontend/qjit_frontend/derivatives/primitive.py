@@ -105,7 +105,7 @@ def _jvp(
     return results, changes
 
 
-def _batch(
+def batch_in_turn(
     primitive: Primitive, operands: Sequence[Any], axes: Sequence[Any], **params: Any
 ) -> Any:
     mapped = {i: jnp.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
@@ -120,7 +120,7 @@ def _batch(
 def make_transformable(primitive: Primitive) -> None:
     """Lets JAX differentiate and batch one of our primitives, which must have multiple results."""
     ad.primitive_jvps[primitive] = partial(_jvp, primitive)
-    batching.primitive_batchers[primitive] = partial(_batch, primitive)
+    batching.primitive_batchers[primitive] = partial(batch_in_turn, primitive)
 
 
 make_transformable(derivative_p)

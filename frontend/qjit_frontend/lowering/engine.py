@@ -1,6 +1,7 @@
 """Translates a jaxpr to MLIR, one equation at a time, by the rules in `RULES`.
 
-A value of rank 0 becomes a scalar, and any other a tensor.
+A value of rank 0 becomes a scalar, and any other a tensor. A random key is one 64-bit element,
+with the bytes of its `key_data`, so that arrays of keys need no rules of their own.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +18,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
 import qjit_passes.dialects  # noqa: F401  (declares the ops)
-from qjit_frontend.source import line_in, refusal
+from qjit_frontend.source import line_in, refusal, with_line
 from qjit_frontend.tracing import Function, trace
 from qjit_passes.ir.attributes import Line, location
 from qjit_passes.ir.builder import Builder, Values
@@ -28,6 +30,8 @@ Rule = Callable[..., SSAValue | Values]
 """`rule(scope, equation, *operands)` gives the equation's result, or its results."""
 
 RULES: dict[str, Rule] = {}
+ANY_OTHER = "*"
+"""The key of the rule for primitives that have none of their own."""
 
 
 def rule(*primitives: str) -> Callable[[Rule], Rule]:
@@ -40,8 +44,54 @@ def rule(*primitives: str) -> Callable[[Rule], Rule]:
     return enter
 
 
+def is_key(aval: Any) -> bool:
+    dtype = aval.dtype
+    return not isinstance(dtype, np.dtype) and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def stored_dtype(aval: Any) -> np.dtype:
+    """The dtype that holds a value's elements in a compiled program."""
+    if not hasattr(aval, "dtype") or hasattr(aval, "inner_aval"):
+        raise CompileError(f"Values of the type {aval} are not supported; use arrays")
+    if is_key(aval):
+        if str(aval.dtype) != "key<fry>":
+            raise CompileError(f"Keys of the type {aval.dtype} are not supported; use threefry2x32")
+        return np.dtype(np.uint64)
+    return np.dtype(bool) if aval.dtype == jax.dtypes.float0 else aval.dtype
+
+
+def to_stored(value: Any, aval: Any) -> np.ndarray:
+    """A concrete value as an array of its stored dtype."""
+    dtype = stored_dtype(aval)
+    if is_key(aval):
+        return np.ascontiguousarray(jax.random.key_data(value)).view(dtype).reshape(aval.shape)
+    if aval.dtype == jax.dtypes.float0:
+        return np.zeros(aval.shape, dtype)
+    return np.asarray(value, dtype)
+
+
+def from_stored(data: np.ndarray, aval: Any) -> Any:
+    """Undoes `to_stored`."""
+    if is_key(aval):
+        return jax.random.wrap_key_data(data.reshape(*aval.shape, 1).view(np.uint32))
+    return np.zeros(aval.shape, aval.dtype) if aval.dtype == jax.dtypes.float0 else data
+
+
 def type_of(aval: Any) -> Attribute:
-    return value_type(aval.shape, aval.dtype)
+    dtype = stored_dtype(aval)
+    return value_type(aval.shape, dtype)
+
+
+def _needed(jaxpr: Any) -> list[JaxprEqn]:
+    """The equations that have an effect, or on which a result depends."""
+    live = {id(atom) for atom in jaxpr.outvars}
+    kept = []
+    for equation in reversed(jaxpr.eqns):
+        outputs = equation.outvars
+        if equation.effects or not outputs or not live.isdisjoint(map(id, outputs)):
+            kept.append(equation)
+            live.update(map(id, equation.invars))
+    return kept[::-1]
 
 
 @dataclass
@@ -72,15 +122,14 @@ class Scope:
         return refusal(message, kind, self.line)
 
     def constant(self, value: Any, aval: Any) -> SSAValue:
-        data = np.asarray(value, aval.dtype)
+        data = to_stored(value, aval)
         if data.ndim:
             return self.b.array(data)
         return self.b.constant(data.item(), element_type(data.dtype))
 
     def run(self, function: Function | Any, operands: Values) -> list[SSAValue]:
-        """Translates a `Function` or a closed jaxpr in line."""
-        if not isinstance(function, Function):
-            function = Function("", function.jaxpr, function.consts)
+        """Translates a `Function` or a jaxpr in line."""
+        function = Function.of(function)
         jaxpr = function.jaxpr
         known: dict[Any, SSAValue] = dict(zip(function.inputs, operands, strict=True))
         constants = dict(zip(jaxpr.constvars, function.constants, strict=True))
@@ -93,9 +142,12 @@ class Scope:
             return known[atom]
 
         outer = self.line, self.b.location
-        for equation in jaxpr.eqns:
+        for equation in _needed(jaxpr):
             self._locate(equation, outer[0])
-            results = self._apply(equation, read)
+            try:
+                results = self._apply(equation, read)
+            except CompileError as error:
+                raise with_line(error, self.line) from error.__cause__
             known.update(zip(equation.outvars, results, strict=True))
         self.line, self.b.location = outer
         return [read(atom) for atom in jaxpr.outvars]
@@ -106,10 +158,12 @@ class Scope:
             self.b.location = location(self.line)
 
     def _apply(self, equation: JaxprEqn, read: Callable[[Any], SSAValue]) -> Values:
-        name = equation.primitive.name
-        if name not in RULES:
-            raise self.refusal(f"The operation '{name}' is not supported")
-        results = RULES[name](self, equation, *map(read, equation.invars))
+        avals = [variable.aval for variable in equation.outvars]
+        types = [type_of(aval) for aval in avals]
+        if avals and not equation.effects and all(0 in aval.shape for aval in avals):
+            return [self.b.value("tensor.empty", (), type) for type in types]
+        lower = RULES.get(equation.primitive.name) or RULES[ANY_OTHER]
+        results = lower(self, equation, *map(read, equation.invars))
         return [results] if isinstance(results, SSAValue) else results
 
     def inline(

@@ -4,7 +4,7 @@ from xdsl.ir import Operation
 
 from qjit_passes.dialects.define import define
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.effects import ALL, Effects
+from qjit_passes.ir.effects import ALL, PURE, Effects
 
 
 def _call(op: Operation) -> Effects:
@@ -27,6 +27,7 @@ define(
     _call,
     ("index", "what"),
 )
+define("runtime.math", "(scalars) -> f64: the pure C function `symbol`.", PURE, ("symbol",))
 define(
     "runtime.assert",
     "(i1): stops the call with the message `what` unless the operand is true.",

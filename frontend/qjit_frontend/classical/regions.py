@@ -1,0 +1,165 @@
+"""The primitives that hold traced functions: loops, branches and calls.
+
+Unlike JAX's own they count as Python's `range` does, promote the types of their results, and have
+a reverse derivative whatever their trip count. A body's operands start with what it closed over.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import batching
+from xdsl.ir import SSAValue
+
+from qjit_frontend import quantum
+from qjit_frontend.derivatives.primitive import batch_in_turn, make_transformable
+from qjit_frontend.lowering.control import choose, split, while_loop
+from qjit_frontend.lowering.conversion import convert
+from qjit_frontend.lowering.engine import Scope, rule, stored_dtype, type_of
+from qjit_frontend.tracing import Function, trace
+from qjit_passes.ir.attributes import constant_value, set_attributes
+from qjit_passes.ir.builder import Builder, Values, types_of
+from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.types import I32
+
+
+def _primitive(name: str) -> Primitive:
+    """One whose `results` are a parameter, and which has the effects of its functions."""
+
+    def abstract_eval(*_: Any, results: Sequence[Any], **params: Any) -> tuple[list[Any], set[Any]]:
+        functions = [f for f in jax.tree.leaves(params) if isinstance(f, Function)]
+        return list(results), {effect for f in functions for effect in f.jaxpr.effects}
+
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_effectful_abstract_eval(abstract_eval)
+    make_transformable(primitive)
+    return primitive
+
+
+for_loop_p = _primitive("for_loop")
+"""(start, stop, step, closure, carried) -> carried, with `body`: (closure, index, carried)."""
+while_loop_p = _primitive("while_loop")
+"""(closure of `test`, closure of `body`, carried) -> carried."""
+branch_p = _primitive("branch")
+"""(predicates, closures) -> the results of the first of `branches` that applies, else the last."""
+subroutine_p = _primitive("subroutine")
+"""(arguments) -> the results of `function`. The optimiser may `inline` the call, or not."""
+
+
+def _run_as(scope: Scope, equation: JaxprEqn, function: Function, operands: Values) -> Values:
+    """Translates a body, and promotes its results to the types of the equation's."""
+    columns = scope.run(function, operands), function.out_avals, equation.params["results"]
+    return [
+        convert(scope.b, value, stored_dtype(found), stored_dtype(wanted))
+        for value, found, wanted in zip(*columns, strict=True)
+    ]
+
+
+def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | SSAValue:
+    bounds = [constant_value(x.value) for x in (start, stop, step)]
+    if None not in bounds:
+        return len(range(*bounds))
+    if bounds[2] is None:
+        b.op("runtime.assert", [(~step.equals(0)).value], what="The step of a for_loop is zero")
+        rises = step > 0
+        low, high, size = (
+            rises.select(start, stop),
+            rises.select(stop, start),
+            step.apply("max", -step),
+        )
+    else:
+        low, high = (start, stop) if bounds[2] > 0 else (stop, start)
+        size = step.like(abs(bounds[2]))
+    return (low < high).select((high - low - 1).op("arith.divui", size) + 1, 0).value
+
+
+@rule("for_loop")
+def _for_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    b = scope.b
+    bounds, closure, inits = split(operands, 3, len(operands) - 3 - len(equation.outvars))
+    start, stop, step = (Scalar(b, bound) for bound in bounds)
+
+    def iteration(count: SSAValue, *carried: SSAValue) -> Values:
+        index = start + step * b.i64(count)
+        return _run_as(scope, equation, equation.params["body"], [*closure, index.value, *carried])
+
+    return b.loop(_trip_count(b, start, stop, step), inits, iteration)
+
+
+@rule("while_loop")
+def _while_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    test, body = equation.params["test"], equation.params["body"]
+    counts = [len(function.inputs) - len(equation.outvars) for function in (test, body)]
+    for_test, for_body, inits = split(operands, *counts)
+    return while_loop(
+        scope.b,
+        lambda carried: scope.run(test, [*for_test, *carried])[0],
+        lambda carried: _run_as(scope, equation, body, [*for_body, *carried]),
+        inits,
+    )
+
+
+@rule("branch")
+def _branch(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    b, branches = scope.b, equation.params["branches"]
+    predicates, *closures = split(
+        operands, len(branches) - 1, *(len(f.inputs) for f in branches[:-1])
+    )
+    cases = [
+        partial(_run_as, scope, equation, *pair) for pair in zip(branches, closures, strict=True)
+    ]
+    if len(cases) == 2:
+        return b.branch(predicates[0], *cases)
+    number = Scalar(b, b.constant(len(predicates), I32))
+    for k in reversed(range(len(predicates))):
+        number = Scalar(b, predicates[k]).select(k, number)
+    return choose(b, number.value, cases)
+
+
+@rule("subroutine")
+def _subroutine(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    function = equation.params["function"]
+    register = [scope.register] if scope.register and quantum.has_gates(function.jaxpr) else []
+
+    def body(inner: Scope, *values: SSAValue) -> Values:
+        inner.register = values[-1] if register else None
+        return inner.run(function, values[: len(operands)])
+
+    types = [*map(type_of, function.in_avals), *types_of(register)]
+    callee = scope.define(function.name, types, body, key=function)
+    if not equation.params["inline"]:
+        set_attributes(callee, noinline=True)
+    return scope.b.call(callee, [*operands, *register])
+
+
+def call(function: Function, operands: Sequence[Any], inline: bool = True) -> list[Any]:
+    """Stages a call of a traced function."""
+    results = tuple(function.out_avals)
+    return subroutine_p.bind(*operands, function=function, inline=inline, results=results)
+
+
+_BATCHED: WeakKeyDictionary[Function, dict[Any, Function]] = WeakKeyDictionary()
+
+
+def _batch_subroutine(operands: Sequence[Any], axes: Sequence[Any], **params: Any) -> Any:
+    """One batched function for all the calls: vectorised, or a loop if it has effects."""
+    function = params["function"]
+
+    def batched(*values: Any) -> Any:
+        if function.jaxpr.effects:
+            return batch_in_turn(subroutine_p, values, axes, **params)[0]
+        return jax.vmap(function, tuple(axes))(*values)
+
+    made, key = _BATCHED.setdefault(function, {}), (*axes, *map(np.shape, operands))
+    if key not in made:
+        made[key] = trace(batched, operands, f"{function.name}.batched").function
+    results = call(made[key], operands, params["inline"])
+    return results, [0] * len(results)
+
+
+batching.primitive_batchers[subroutine_p] = _batch_subroutine

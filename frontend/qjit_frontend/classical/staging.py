@@ -1,0 +1,120 @@
+"""Traces the bodies of loops and branches, settles their types and binds their primitives.
+
+The decorators of `control_flow` and autograph's statements are both written with these. A loop's
+state is one pytree.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.tree_util import PyTreeDef
+
+from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
+from qjit_frontend.classical.values import freeze, promoted, thaw, truth
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import Traced, trace
+
+_INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
+
+
+def _path(structure: PyTreeDef, leaf: int) -> str:
+    paths = jax.tree.leaves_with_path(structure.unflatten(range(structure.num_leaves)))
+    return jax.tree_util.keystr(paths[leaf][0])
+
+
+def _outline(structure: PyTreeDef) -> str:
+    return str(structure).removeprefix("PyTreeDef(").removesuffix(")")
+
+
+def _trace_body(
+    body: Callable[..., Any], leading: Sequence[Any], state: Any
+) -> tuple[Traced, list[Any], tuple[Any, ...]]:
+    """Traces `body(*leading, state)`, widening the state's types until they hold what it returns.
+
+    Gives the body, the initial values and their types.
+    """
+    leaves, structure = jax.tree.flatten(freeze(state))
+    avals = [jax.typeof(leaf) for leaf in leaves]
+
+    def flat(*values: Any) -> Any:
+        return freeze(body(*values[: len(leading)], thaw(structure, values[len(leading) :])))
+
+    def describe(leaf: int) -> str:
+        return f"The value {_path(structure, leaf)} that a loop carries".replace("  ", " ")
+
+    while True:
+        traced = trace(flat, [*leading, *avals], "body")
+        if traced.out_tree != structure:
+            given, returned = _outline(structure), _outline(traced.out_tree)
+            raise refusal(f"A loop's body takes {given} but returns {returned}", TypeError)
+        pairs = enumerate(zip(avals, traced.function.out_avals, strict=True))
+        wider = [promoted(pair, partial(describe, leaf)) for leaf, pair in pairs]
+        if all(old.dtype == new.dtype for old, new in zip(avals, wider, strict=True)):
+            break
+        avals = wider
+    inits = [
+        leaf if jax.typeof(leaf).dtype == aval.dtype else lax.convert_element_type(leaf, aval.dtype)
+        for leaf, aval in zip(leaves, avals, strict=True)
+    ]
+    return traced, inits, tuple(wider)
+
+
+def _bound(value: Any) -> Any:
+    aval = jax.typeof(value)
+    if aval.shape or aval.dtype.kind not in "iub":
+        raise refusal(f"A loop's bounds must be integers, not {aval.str_short()}", TypeError)
+    return value if aval.dtype == _INDEX.dtype else lax.convert_element_type(value, _INDEX.dtype)
+
+
+def stage_for(bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
+    """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step."""
+    if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
+        raise refusal("The step of a loop must not be zero", ValueError)
+    bounds = [_bound(bound) for bound in bounds]
+    traced, inits, results = _trace_body(body, [_INDEX], state)
+    final = for_loop_p.bind(*bounds, *traced.closure, *inits, body=traced.function, results=results)
+    return thaw(traced.out_tree, final)
+
+
+def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    """`while test(state): state = body(state)`."""
+    traced, inits, results = _trace_body(body, [], state)
+    tested = trace(lambda *values: truth(test(thaw(traced.out_tree, values))), results, "test")
+    final = while_loop_p.bind(
+        *tested.closure,
+        *traced.closure,
+        *inits,
+        test=tested.function,
+        body=traced.function,
+        results=results,
+    )
+    return thaw(traced.out_tree, final)
+
+
+def trace_branch(branch: Callable[[], Any]) -> Traced:
+    return trace(lambda: freeze(branch()), [], "branch")
+
+
+def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any:
+    """The result of the first branch whose traced bool is true, or else of the one branch more."""
+    structure = branches[0].out_tree
+    for other in branches:
+        if other.out_tree != structure:
+            found = f"{_outline(structure)} and {_outline(other.out_tree)}"
+            raise refusal(f"All branches must return the same structure, not {found}", TypeError)
+
+    def describe(leaf: int) -> str:
+        return f"The result {_path(structure, leaf)} of a branch".replace("  ", " ")
+
+    functions = tuple(branch.function for branch in branches)
+    columns = enumerate(zip(*(function.out_avals for function in functions), strict=True))
+    results = tuple(promoted(avals, partial(describe, leaf)) for leaf, avals in columns)
+    closures = [value for branch in branches for value in branch.closure]
+    return thaw(
+        structure, branch_p.bind(*predicates, *closures, branches=functions, results=results)
+    )

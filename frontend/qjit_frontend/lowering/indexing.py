@@ -1,0 +1,186 @@
+"""Reads and updates at indices that are known only at run time.
+
+Every index is clamped before it reaches a load or a store. Where JAX fills or drops instead, the
+clamped access is made all the same and a select discards it, so the loops have no branches.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_
+from typing import Any
+
+from jax import lax
+from jax.extend.core import JaxprEqn
+from xdsl.ir import SSAValue
+
+from qjit_frontend.derivatives.custom import rules_from_jax
+from qjit_frontend.lowering import arrays
+from qjit_frontend.lowering.arrays import Index, element, mapped, read_window, write_window
+from qjit_frontend.lowering.conversion import to_index
+from qjit_frontend.lowering.elementwise import formula_for
+from qjit_frontend.lowering.engine import RULES, Scope, is_key, rule
+from qjit_frontend.lowering.reductions import apply_scalar_function
+from qjit_frontend.tracing import Function
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.types import element_of, shape_of, size_of
+
+
+def _clamp(index: Index, last: int) -> Index:
+    if isinstance(index, int):
+        return min(max(index, 0), last)
+    return index.apply("max", 0).apply("min", last) if last else 0
+
+
+def _starts(b: Builder, equation: JaxprEqn, indices: Values, window: Sequence[int]) -> list[Index]:
+    """Where the window of a dynamic slice starts: it is moved so that it fits."""
+    atoms = equation.invars[len(equation.invars) - len(indices) :]
+    columns = indices, atoms, equation.invars[0].aval.shape, window
+    return [
+        _clamp(to_index(b, index, atom.aval.dtype), size - width)
+        for index, atom, size, width in zip(*columns, strict=True)
+    ]
+
+
+@rule("dynamic_slice")
+def _dynamic_slice(scope: Scope, equation: JaxprEqn, array: SSAValue, *at: SSAValue) -> SSAValue:
+    window = equation.outvars[0].aval.shape
+    return read_window(scope.b, array, _starts(scope.b, equation, at, window), window)
+
+
+@rule("dynamic_update_slice")
+def _dynamic_update_slice(
+    scope: Scope, equation: JaxprEqn, array: SSAValue, update: SSAValue, *at: SSAValue
+) -> SSAValue:
+    return write_window(scope.b, update, array, _starts(scope.b, equation, at, shape_of(update)))
+
+
+class _Windows:
+    """The windows of an array that a gather reads or a scatter updates, one for each index row."""
+
+    def __init__(
+        self,
+        b: Builder,
+        equation: JaxprEqn,
+        indices: SSAValue,
+        window: Sequence[int],
+        indexed: Sequence[int],
+        batching: dict[int, int],
+    ) -> None:
+        """`indexed` has the axis of each index; `batching` maps axes to those of the indices."""
+        self.b, self.indices, self.indexed, self.batching = b, indices, indexed, batching
+        self.dtype = equation.invars[1].aval.dtype
+        self.room = [n - w for n, w in zip(equation.invars[0].aval.shape, window, strict=True)]
+
+    def locate(self, row: Sequence[Index], checked: bool) -> tuple[list[Index], bool | Scalar]:
+        """Where a window starts once it has been moved to fit, and whether it fitted before."""
+        starts: list[Index] = [0] * len(self.room)
+        fits, tests = True, []
+        for axis, source in self.batching.items():
+            starts[axis] = row[source]
+        for k, axis in enumerate(self.indexed):
+            index = to_index(self.b, element(self.b, self.indices, [*row, k]), self.dtype)
+            starts[axis] = _clamp(index, self.room[axis])
+            if checked and isinstance(index, int):
+                fits &= index == starts[axis]
+            elif checked and isinstance(index, Scalar):
+                tests.append(index.compare("ule", self.room[axis]))
+        return starts, reduce(and_, tests) if fits and tests else fits
+
+
+@rule("gather")
+def _gather(scope: Scope, equation: JaxprEqn, array: SSAValue, indices: SSAValue) -> SSAValue:
+    b, params, aval = scope.b, equation.params, equation.outvars[0].aval
+    numbers = params["dimension_numbers"]
+    batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    windows = _Windows(
+        b, equation, indices, params["slice_sizes"], numbers.start_index_map, dict(batching)
+    )
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(len(windows.room)) if axis not in dropped]
+    fills = params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    filler = None
+    if fills and is_key(aval):
+        filler = b.constant(-1, element_of(array))
+    elif fills:
+        filler = scope.constant(params["fill_value"], aval.update(shape=()))
+
+    def read(*at: Index) -> SSAValue:
+        row = [index for axis, index in enumerate(at) if axis not in numbers.offset_dims]
+        where, fits = windows.locate(row, fills)
+        for axis, source in zip(kept, numbers.offset_dims, strict=True):
+            where[axis] = arrays.plus(where[axis], at[source])
+        found = element(b, array, where)
+        if filler is None or fits is True:
+            return found
+        return filler if fits is False else fits.select(found, filler).value
+
+    return arrays.from_indices(b, aval.shape, read)
+
+
+def _combiner(scope: Scope, equation: JaxprEqn) -> Callable[[SSAValue, SSAValue], SSAValue] | None:
+    """How a scatter makes a window from the old one and the update; None if it overwrites."""
+    operation = equation.primitive.name.replace("_", "-").partition("-")[2]
+    if operation:
+        formula = formula_for(operation, equation.outvars[0].aval)
+        return lambda old, new: mapped(scope.b, formula, old, new)
+    jaxpr: Any = equation.params["update_jaxpr"]
+    if jaxpr is None:
+        return None
+    function = Function("update", jaxpr, equation.params["update_consts"])
+    return lambda old, new: apply_scalar_function(scope, function, [old, new])[0]
+
+
+def _scatter(
+    scope: Scope, equation: JaxprEqn, array: SSAValue, indices: SSAValue, updates: SSAValue
+) -> SSAValue:
+    """Updates the windows in order, so the last of several writes to an element stays."""
+    if size_of(updates) == 0:
+        return array
+    b, numbers = scope.b, equation.params["dimension_numbers"]
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    rank, sizes = len(shape_of(array)), shape_of(updates)
+    kept = [axis for axis in range(rank) if axis not in dropped]
+    axis_of = dict(zip(numbers.update_window_dims, kept, strict=True))
+    window = [1] * rank
+    for source, axis in axis_of.items():
+        window[axis] = sizes[source]
+    batching = zip(
+        numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
+    )
+    windows = _Windows(
+        b, equation, indices, window, numbers.scatter_dims_to_operand_dims, dict(batching)
+    )
+    rows = shape_of(indices)[:-1]
+    combine = _combiner(scope, equation)
+    drops = equation.params["mode"] != lax.GatherScatterMode.CLIP
+
+    def update_at(row: Sequence[Index], at: Sequence[Index]) -> SSAValue:
+        rest = iter(row)
+        where = [at[axis_of[d]] if d in axis_of else next(rest) for d in range(len(sizes))]
+        return element(b, updates, where)
+
+    def update(number: Index, array: SSAValue) -> Values:
+        row = arrays.unravel(number, rows)
+        starts, fits = windows.locate(row, drops)
+        if fits is False:
+            return [array]
+        if math.prod(rows) == 1:
+            new = arrays.reshape(b, updates, window)
+        else:
+            new = arrays.from_indices(b, window, lambda *at: update_at(row, at))
+        if combine is not None or fits is not True:
+            old = read_window(b, array, starts, window)
+            new = new if combine is None else combine(old, new)
+            new = new if fits is True else mapped(b, Scalar.select, fits.value, new, old)
+        return [write_window(b, new, array, starts)]
+
+    return arrays.repeat(b, math.prod(rows), [array], update)[0]
+
+
+RULES["scatter"] = _scatter
+for _dash in "-_":
+    rule(*(f"scatter{_dash}{name}" for name in ("add", "sub", "mul")))(_scatter)
+    # JAX shares a derivative equally among all the values that tie.
+    rule(f"scatter{_dash}min", f"scatter{_dash}max")(rules_from_jax(_scatter))

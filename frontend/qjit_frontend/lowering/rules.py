@@ -1,0 +1,16 @@
+"""Importing this module enters the rules for JAX's primitives."""
+
+from qjit_frontend.lowering import (  # noqa: F401
+    control,
+    conversion,
+    elementwise,
+    fourier,
+    host,
+    indexing,
+    random,
+    reductions,
+    shapes,
+    sorting,
+    special,
+    windows,
+)
