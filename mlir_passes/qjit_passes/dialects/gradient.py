@@ -7,8 +7,10 @@ A function may bring its own rules as attributes, which then stand for its body.
 `of` attributes of its own:
 
 - `jvp`: a function (arguments, tangents) -> (results, tangents);
-- `forward`: arguments -> (results, residuals), and `backward`: (residuals, cotangents) -> gradients;
-- `no_jvp` or `no_vjp`: the sentence to raise when that rule is needed.
+- `forward`: arguments -> (results, residuals), and `backward`: (residuals, cotangents) ->
+  gradients;
+- `no_jvp` or `no_vjp`: the sentence to raise when that rule is needed;
+- `user_rule`: the rules are the user's, so they may not be the true derivatives.
 
 A function marked `checkpoint` is run again in the reverse sweep instead of being taped.
 """
@@ -24,8 +26,11 @@ define("gradient.vjp", "(arguments, cotangents) -> (results, gradients).", call_
 define(
     "gradient.jacobian",
     """(arguments) -> (results, blocks): one block for each of `of`, and in that for each of `wrt`,
-    shaped as the result followed by the argument. Either side may be complex, but not both.""",
+    shaped as the result followed by the argument. Either side may be complex, but not both.
+    Optional: `mode`, "forward" to insist on columns.""",
     call_effects,
     _REQUEST,
 )
 define("gradient.stop", "(scalar) -> scalar: the same number, with no derivative.", PURE)
+
+REQUESTS = frozenset({"gradient.jvp", "gradient.vjp", "gradient.jacobian"})

@@ -247,6 +247,10 @@ class Builder:
             return self.value("memory.reshape", [array], type)
         return self.value("tensor.reshape", [array, self.array(np.array(shape, np.int64))], type)
 
+    def like(self, value: SSAValue, model: SSAValue) -> SSAValue:
+        """A value in the shape of another one, which has the same elements."""
+        return value if value.type is model.type else self.view(value, shape_of(model))
+
     def copy(self, buffer: SSAValue) -> SSAValue:
         """A new buffer with the same contents."""
         fresh = self.empty(shape_of(buffer), element_of(buffer))

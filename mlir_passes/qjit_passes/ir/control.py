@@ -8,11 +8,11 @@ so both loops are alike.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from qjit_passes.ir.attributes import error_at
+from qjit_passes.ir.attributes import constant_value, error_at
 from qjit_passes.ir.builder import Builder, Values, types_of
-from qjit_passes.ir.module import erase, terminator, walk
+from qjit_passes.ir.module import append_argument, append_result, erase, terminator, walk
 
 LOOPS = frozenset({"scf.for", "scf.while"})
 CONTROL_FLOW = LOOPS | {"scf.if"}
@@ -41,6 +41,15 @@ def blocks_of(op: Operation) -> list[Block]:
 def first_slot(loop: Operation) -> int:
     """How many operands come before the initial values."""
     return len(loop.operands) - len(loop.results)
+
+
+def trip_count(loop: Operation) -> int | None:
+    """How often a loop's body runs, if that is known."""
+    bounds = [constant_value(v) for v in loop.operands[:3]] if loop.name == "scf.for" else [None]
+    if None in bounds or bounds[2] <= 0:
+        return None
+    start, stop, step = bounds
+    return max(0, -((start - stop) // step))
 
 
 def slots(loop: Operation) -> list[Slot]:
@@ -80,6 +89,43 @@ def used_by(op: Operation) -> list[SSAValue]:
     blocks = {nested.parent for nested in inner}
     used = dict.fromkeys(value for user in (op, *inner) for value in user.operands)
     return [value for value in used if block_of(value) not in blocks]
+
+
+def enclosing(op: Operation) -> list[Operation]:
+    """The ops around an op, innermost first."""
+    found = []
+    while (parent := op.parent_op()) is not None:
+        found.append(op := parent)
+    return found
+
+
+def widen(op: Operation, value: SSAValue) -> SSAValue:
+    """Gives a loop one more slot, or a branch one more result, and returns that result.
+
+    `value` is the slot's initial value, and what every block yields until `set_yield` is called.
+    """
+    blocks = blocks_of(op)
+    if op.name == "scf.while":
+        test = terminator(op.regions[0].block)
+        test.operands = [*test.operands, append_argument(op.regions[0].block, value.type)]
+    if op.name in LOOPS:
+        op.operands = [*op.operands, value]
+        append_argument(blocks[0], value.type)
+    for end in map(terminator, blocks):
+        end.operands = [*end.operands, value]
+    return append_result(op, value.type)
+
+
+def argument_for(result: SSAValue) -> SSAValue:
+    """The argument of a loop's body that is in the same slot as a result."""
+    assert isinstance(result, OpResult)
+    return blocks_of(result.op)[0].args[result.index - len(result.op.results)]
+
+
+def set_yield(block: Block, result: SSAValue, value: SSAValue) -> None:
+    """Sets what one block of a loop or branch yields for one of its results."""
+    assert isinstance(result, OpResult)
+    terminator(block).operands[result.index] = value
 
 
 def rebuild(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 
 from qjit_passes.ir.attributes import attribute, error_at, symbols
 from qjit_passes.ir.builder import Builder, Values, types_of
@@ -43,6 +43,22 @@ def replace(op: Operation, values: Values) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     erase(op)
+
+
+def set_type(value: SSAValue, type: Attribute) -> None:
+    """Changes a type in place; xDSL's own way makes a new value and visits every use."""
+    value._type = type
+
+
+def append_result(op: Operation, type: Attribute) -> SSAValue:
+    """Gives an op one more result, and leaves the others as they are."""
+    result = OpResult(type, op, len(op.results))
+    op.results = SSAValues((*op.results, result))
+    return result
+
+
+def append_argument(block: Block, type: Attribute) -> SSAValue:
+    return block.insert_arg(type, len(block.args))
 
 
 def retype(function: FuncOp) -> None:

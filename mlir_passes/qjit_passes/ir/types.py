@@ -65,6 +65,13 @@ def memref_type(shape: Shape, element: Attribute) -> Attribute:
     return MemRefType(element, shape)
 
 
+def pointer_type() -> Attribute:
+    # Few programs have raw pointers, and xDSL's `llvm` dialect is slow to import.
+    from xdsl.dialects.llvm import LLVMPointerType
+
+    return LLVMPointerType()
+
+
 def value_type(shape: Sequence[int], dtype: DTypeLike) -> Attribute:
     """The type of an array before bufferization: a scalar for rank 0, else a tensor."""
     element = element_type(dtype)
@@ -89,6 +96,10 @@ def is_array(x: SSAValue | Attribute) -> bool:
 
 def is_handle(x: SSAValue | Attribute) -> bool:
     return Handle in type(_type(x)).__mro__
+
+
+def is_pointer(x: SSAValue | Attribute) -> bool:
+    return _type(x).name == "llvm.ptr"
 
 
 def is_mutable(x: SSAValue | Attribute) -> bool:

@@ -1,0 +1,46 @@
+"""The `differentiate` stage: each op of the `gradient` dialect becomes a call of ordinary code.
+
+It works on buffers that are already deallocated. Type analysis and activity analysis find what has
+a derivative; `forward` and `reverse` are the engines, and the `*_rules` modules their tables. A
+buffer that the tape keeps is still freed by the program too, until `dedupe-frees`.
+"""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from qjit_passes.autodiff import (  # noqa: F401  (they enter their rules)
+    forward_rules,
+    reverse_control,
+    reverse_generic,
+    reverse_rules,
+    second_order,
+)
+from qjit_passes.autodiff.derived import Derivatives
+from qjit_passes.ir.module import Functions, is_public, walk
+
+_RULE_ATTRIBUTES = ("wrt", "of", "jvp", "forward", "backward", "no_jvp", "no_vjp", "user_rule")
+
+
+def differentiate(module: ModuleOp) -> None:
+    functions = Functions(module)
+    derivatives = Derivatives(functions)
+    requests: dict[Operation, FuncOp] = {}
+    called = dict.fromkeys(filter(is_public, functions))
+    pending = list(called)
+    while pending:
+        function = pending.pop()
+        drivers = derivatives.requests(function)
+        requests |= drivers
+        calls = [op for op in walk(function.body.block) if op.name == "func.call"]
+        for callee in (*drivers.values(), *map(functions.callee, calls)):
+            if callee not in called:
+                called[callee] = None
+                pending.append(callee)
+    # Only now, since reverse mode needs to see the requests in a function, not their tapes.
+    derivatives.expand(requests)
+    for function in functions:
+        if function not in called:
+            functions.remove(function)
+        for name in _RULE_ATTRIBUTES:
+            function.attributes.pop(name, None)

@@ -1,0 +1,65 @@
+"""The functions that replace the ops of the `gradient` dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.autodiff.jacobian import Product, assemble_jacobian, prefers_forward
+from qjit_passes.dialects.tape import TAPE
+from qjit_passes.ir.attributes import attribute
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.types import INDEX
+
+if TYPE_CHECKING:
+    from qjit_passes.autodiff.derived import Derivatives
+
+
+def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
+    """A function with the same operands and results as the op."""
+    callee, wrt, of = derivatives.functions.callee(op), attribute(op, "wrt"), attribute(op, "of")
+    count = len(callee.function_type.inputs)
+
+    def record(
+        b: Builder, arguments: Values
+    ) -> tuple[Values, SSAValue, Callable[[Values], Values]]:
+        """Runs the forward sweep. Gives its results, its tape, and a way to run the reverse one."""
+        sweeps = derivatives.sweeps(callee, wrt, of, is_outermost=True)
+        tape = b.value("tape.new", (), TAPE)
+        needed = [arguments[i] for i in sweeps.arguments]
+        results = b.call(sweeps.forward, [*arguments, tape])
+        return results, tape, lambda seeds: b.call(sweeps.reverse, [tape, *seeds, *needed])
+
+    def vjp(b: Builder, *values: SSAValue) -> Values:
+        results, _, pull = record(b, values[:count])
+        return [*results, *pull(values[count:])]
+
+    def by_rows(b: Builder, *arguments: SSAValue) -> Values:
+        results, tape, pull = record(b, arguments)
+        end = b.value("tape.position", [tape], INDEX)
+
+        def row(seeds: Values) -> Product:
+            b.op("tape.rewind", [tape, end])
+            return (), pull(seeds)
+
+        return [*results, *assemble_jacobian(b, op, callee, "vjp", row)[1]]
+
+    def by_columns(b: Builder, *arguments: SSAValue) -> Values:
+        results = callee.function_type.outputs.data
+
+        def column(seeds: Values) -> Product:
+            found = b.call(derivatives.jvp(callee, wrt, of), [*arguments, *seeds])
+            return found[: len(results)], found[len(results) :]
+
+        values, blocks = assemble_jacobian(b, op, callee, "jvp", column, results)
+        return [*values, *blocks]
+
+    if op.name == "gradient.jvp":
+        return derivatives.jvp(callee, wrt, of)
+    if op.name == "gradient.vjp":
+        return derivatives.build(callee, "vjp", op.operand_types, vjp)
+    body = by_columns if prefers_forward(derivatives.functions, op) else by_rows
+    return derivatives.build(callee, "jacobian", op.operand_types, body)

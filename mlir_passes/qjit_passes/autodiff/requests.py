@@ -1,0 +1,35 @@
+"""Builds the ops that ask for a derivative, which derivatives themselves may need."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+
+from qjit_passes.ir.attributes import Symbol
+from qjit_passes.ir.builder import Builder, Values
+
+Positions = tuple[int, ...]
+
+
+def request(
+    b: Builder,
+    kind: str,
+    callee: FuncOp,
+    operands: Values,
+    wrt: Positions,
+    of: Positions,
+) -> tuple[Values, Values]:
+    """Builds a "jvp" or a "vjp". Returns the callee's results, and the tangents or gradients."""
+    inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
+    derived = [outputs[i] for i in of] if kind == "jvp" else [inputs[i] for i in wrt]
+    name = Symbol(callee.sym_name.data)
+    op = b.op(f"gradient.{kind}", operands, [*outputs, *derived], callee=name, wrt=wrt, of=of)
+    return op.results[: len(outputs)], op.results[len(outputs) :]
+
+
+def spread(
+    b: Builder, values: Values, at: Positions, to: Positions, types: Sequence[Attribute]
+) -> Values:
+    """A value for each position in `to`: the one given for it in `at`, or zeros."""
+    given = dict(zip(at, values, strict=True))
+    return [given[i] if i in given else b.zeros(types[i]) for i in to]

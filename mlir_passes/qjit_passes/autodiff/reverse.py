@@ -1,0 +1,151 @@
+"""Reverse mode: builds a function that visits the ops backwards, by the rules in `RULES`.
+
+The forward function keeps its frees, and gains a tape as its last argument. The reverse function is
+
+    (tape, cotangents of the results, some of the arguments) -> gradients
+
+and only reads the tape, so it can run again for the next row of a Jacobian.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from qjit_passes.autodiff.activity import ALWAYS, active_values
+from qjit_passes.autodiff.adjoints import Adjoints
+from qjit_passes.autodiff.overwrites import Overwrites
+from qjit_passes.autodiff.refusals import no_rule
+from qjit_passes.autodiff.taping import Recorder
+from qjit_passes.dialects.tape import TAPE
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.control import CONTROL_FLOW
+from qjit_passes.ir.effects import written_by
+from qjit_passes.ir.module import retype, terminator
+from qjit_passes.ir.types import is_handle
+
+if TYPE_CHECKING:
+    from qjit_passes.autodiff.derived import Derivatives
+
+__all__ = ["ALWAYS", "RULES", "Sweep", "Sweeps", "build_sweeps", "rule"]
+
+Rule = Callable[["Sweep", Operation], None]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Enters a rule. It is called if an op makes or writes a value whose adjoint is not zero, or
+    makes or uses an active handle."""
+
+    def enter(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+@dataclass
+class Sweep:
+    """The state of the reverse sweep in one block."""
+
+    derivatives: Derivatives
+    recorder: Recorder
+    active: set[SSAValue]
+    adjoints: Adjoints
+    op: Operation
+    """The op being reversed."""
+
+    @property
+    def b(self) -> Builder:
+        return self.recorder.b
+
+    def is_active(self, value: SSAValue) -> bool:
+        return value in self.active
+
+    def primal(self, value: SSAValue) -> SSAValue:
+        """An operand as the op found it, or a result as the op left it."""
+        return self.recorder.recall(value, self.op, after=value.owner is self.op)
+
+    def take(self, result: SSAValue) -> SSAValue | None:
+        """A result's adjoint, to be read, or None for zero."""
+        return self.adjoints.take(result)
+
+    def cotangent(self, result: SSAValue) -> SSAValue:
+        """The same, but zeros instead of None."""
+        found = self.take(result)
+        return self.b.zeros(result.type) if found is None else found
+
+    def add(self, operand: SSAValue, term: SSAValue) -> None:
+        """Adds a scalar or a new buffer to an operand's adjoint, if the operand is active."""
+        if operand in self.active:
+            self.adjoints.add(operand, term)
+
+    def inner(self, adjoints: Adjoints) -> Sweep:
+        """The state for a block within this one."""
+        return Sweep(self.derivatives, self.recorder, self.active, adjoints, self.op)
+
+    def visit(self, block: Block) -> None:
+        for op in reversed(list(block.ops)[:-1]):
+            self.step(op)
+
+    def step(self, op: Operation) -> None:
+        if op.name == "memory.reshape":  # it shares its operand's adjoint
+            return
+        if self._matters(op):
+            if op.name not in RULES:
+                raise no_rule(op)
+            self.op, self.b.location = op, op.location
+            RULES[op.name](self, op)
+        for result in op.results:
+            self.adjoints.pending.pop(result, None)
+
+    def _matters(self, op: Operation) -> bool:
+        if op.name in CONTROL_FLOW or self.derivatives.is_always_active(op):
+            return True
+        operands = [value for value in op.operands if value in self.active]
+        if any(is_handle(value) and value in self.active for value in (*operands, *op.results)):
+            return True
+        return bool(operands) and any(v in self.adjoints for v in (*op.results, *written_by(op)))
+
+
+class Sweeps(NamedTuple):
+    """The two halves of a function's reverse-mode derivative."""
+
+    forward: FuncOp
+    reverse: FuncOp
+    arguments: Sequence[int]
+    """Those of the forward function's arguments that the reverse one takes too."""
+
+
+def build_sweeps(
+    derivatives: Derivatives,
+    function: FuncOp,
+    wrt: Sequence[int],
+    of: Sequence[int],
+    is_outermost: bool,
+) -> Sweeps:
+    """There is a gradient for each of `wrt` that is not a handle."""
+    forward = derivatives.functions.clone(function, "forward")
+    entry = forward.body.block
+    active = active_values(forward, wrt, of, derivatives.is_always_active)
+    overwrites = Overwrites(forward, is_outermost)
+    results = [terminator(entry).operands[i] for i in of]
+    needed: list[int] = []
+
+    def backwards(b: Builder, _tape: SSAValue, *cotangents: SSAValue) -> Values:
+        recorder = Recorder(forward, b, overwrites, derivatives.slots)
+        sweep = Sweep(derivatives, recorder, active, Adjoints(b), forward)
+        with recorder.reversing(entry):
+            for result, cotangent in zip(results, cotangents, strict=True):
+                sweep.add(result, cotangent)
+            sweep.visit(entry)
+        needed.extend(recorder.arguments)
+        return [sweep.adjoints.remove(entry.args[i]) for i in wrt if not is_handle(entry.args[i])]
+
+    reverse = derivatives.build(function, "reverse", [TAPE, *(r.type for r in results)], backwards)
+    retype(forward)
+    return Sweeps(forward, reverse, needed)

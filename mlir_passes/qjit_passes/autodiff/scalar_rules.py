@@ -1,0 +1,158 @@
+"""The derivatives of scalar ops, for both modes.
+
+A row has a formula for each operand, which multiplies a tangent or an adjoint `t` by the partial
+derivative. Under JAX's convention for complex numbers the same formula serves both directions,
+unless the op changes type or is not holomorphic; those have a `Linear` pair. At ties and kinks the
+results are JAX's.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.scalar import Scalar
+
+
+class Point:
+    """An op's operands and result. Only those that a formula asks for have to be taped."""
+
+    def __init__(self, b: Builder, op: Operation, primal: Callable[[SSAValue], SSAValue]) -> None:
+        self.op = op
+        self._scalar = lambda value: Scalar(b, primal(value))
+
+    @property
+    def x(self) -> Scalar:
+        return self._scalar(self.op.operands[0])
+
+    @property
+    def y(self) -> Scalar:
+        return self._scalar(self.op.operands[1])
+
+    @property
+    def out(self) -> Scalar:
+        return self._scalar(self.op.results[0])
+
+
+Formula = Callable[[Scalar, Point], Scalar]
+
+
+class Linear(NamedTuple):
+    push: Formula
+    pull: Formula
+
+
+def _same(t: Scalar, _: Point) -> Scalar:
+    return t
+
+
+def _negated(t: Scalar, _: Point) -> Scalar:
+    return -t
+
+
+def _square(x: Scalar) -> Scalar:
+    return x * x
+
+
+def _nonzero(x: Scalar) -> Scalar:
+    return x.equals(0).select(1, x)
+
+
+def _share(mine: Scalar, other: Scalar, out: Scalar) -> Scalar:
+    """How much of a minimum or maximum is due to one operand; a tie is split."""
+    return mine.equals(out).select(other.equals(out).select(out.like(0.5), 1), 0)
+
+
+def _sign(x: Scalar) -> Scalar:
+    return x.like(1).apply("copysign", x)
+
+
+def _direction(p: Point) -> Scalar:
+    """The derivative of a complex number's modulus."""
+    length = _nonzero(p.out)
+    return (p.x.real / length).complex(-p.x.imag / length, p.x.type)
+
+
+def _cast(push: str, pull: str) -> Linear:
+    return Linear(
+        lambda t, p: t.op(push, type=p.op.results[0].type),
+        lambda t, p: t.op(pull, type=p.op.operands[0].type),
+    )
+
+
+_EXTREMUM: tuple[Formula, ...] = (
+    lambda t, p: t * _share(p.x, p.y, p.out),
+    lambda t, p: t * _share(p.y, p.x, p.out),
+)
+
+_ROWS: dict[str, tuple[Formula | Linear | None, ...]] = {
+    "arith.addf complex.add": (_same, _same),
+    "arith.subf complex.sub": (_same, _negated),
+    "arith.negf complex.neg": (_negated,),
+    "arith.mulf complex.mul": (lambda t, p: t * p.y, lambda t, p: t * p.x),
+    "arith.divf complex.div": (lambda t, p: t / p.y, lambda t, p: -t * p.out / p.y),
+    "arith.minimumf arith.maximumf": _EXTREMUM,
+    "arith.select": (None, lambda t, p: p.x.select(t, 0), lambda t, p: p.x.select(0, t)),
+    "arith.extf": (_cast("arith.extf", "arith.truncf"),),
+    "arith.truncf": (_cast("arith.truncf", "arith.extf"),),
+    "math.absf": (lambda t, p: (p.x >= 0).select(t, -t),),
+    "math.copysign": (lambda t, p: t * _sign(p.x) * _sign(p.y), None),
+    "math.sqrt complex.sqrt": (lambda t, p: t * (0.5 / p.out),),
+    "math.rsqrt": (lambda t, p: t * (-0.5 * p.out / p.x),),
+    "math.cbrt": (lambda t, p: t / (3 * _square(p.out)),),
+    "math.powf complex.pow": (
+        lambda t, p: t * (p.y * p.x.apply("pow", p.y - 1)),
+        lambda t, p: t * (_nonzero(p.x).apply("log") * p.out),
+    ),
+    "math.exp complex.exp": (lambda t, p: t * p.out,),
+    "math.exp2": (lambda t, p: t * p.out * math.log(2),),
+    "math.expm1": (lambda t, p: t * p.x.apply("exp"),),
+    "math.log complex.log": (lambda t, p: t / p.x,),
+    "math.log2": (lambda t, p: t / (p.x * math.log(2)),),
+    "math.log1p": (lambda t, p: t / (1 + p.x),),
+    "math.sin complex.sin": (lambda t, p: t * p.x.apply("cos"),),
+    "math.cos complex.cos": (lambda t, p: -t * p.x.apply("sin"),),
+    "math.tan complex.tan": (lambda t, p: t * (1 + _square(p.out)),),
+    "math.asin": (lambda t, p: t / (1 - _square(p.x)).apply("sqrt"),),
+    "math.acos": (lambda t, p: -t / (1 - _square(p.x)).apply("sqrt"),),
+    "math.atan": (lambda t, p: t / (1 + _square(p.x)),),
+    "math.atan2": (
+        lambda t, p: t * (p.y / (_square(p.x) + _square(p.y))),
+        lambda t, p: -t * (p.x / (_square(p.x) + _square(p.y))),
+    ),
+    "math.sinh": (lambda t, p: t * p.x.apply("cosh"),),
+    "math.cosh": (lambda t, p: t * p.x.apply("sinh"),),
+    "math.tanh complex.tanh": (lambda t, p: t * (1 + p.out) * (1 - p.out),),
+    "math.asinh": (lambda t, p: t / (_square(p.x) + 1).apply("sqrt"),),
+    "math.acosh": (lambda t, p: t / (_square(p.x) - 1).apply("sqrt"),),
+    "math.atanh": (lambda t, p: t / (1 + p.x) / (1 - p.x),),
+    "math.erf": (lambda t, p: t * (-_square(p.x)).apply("exp") * (2 / math.sqrt(math.pi)),),
+    "complex.conj": (lambda t, p: t.apply("conj"),),
+    "complex.create": (
+        Linear(lambda t, p: t.complex(0, p.op.results[0].type), lambda t, p: t.real),
+        Linear(lambda t, p: t.like(0).complex(t, p.op.results[0].type), lambda t, p: -t.imag),
+    ),
+    "complex.re": (Linear(lambda t, p: t.real, lambda t, p: t.complex(0, p.op.operands[0].type)),),
+    "complex.im": (
+        Linear(lambda t, p: t.imag, lambda t, p: t.like(0).complex(-t, p.op.operands[0].type)),
+    ),
+    "complex.abs": (
+        Linear(
+            lambda t, p: (t * _direction(p)).real,
+            lambda t, p: t.complex(0, p.op.operands[0].type) * _direction(p),
+        ),
+    ),
+}
+
+PARTIALS: dict[str, tuple[Linear | None, ...]] = {
+    name: tuple(f if f is None or isinstance(f, Linear) else Linear(f, f) for f in row)
+    for names, row in _ROWS.items()
+    for name in names.split()
+}
+
+CONSTANT_RESULTS = frozenset(
+    {"gradient.stop", "math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc"}
+)
+"""Ops whose derivative is zero wherever it exists."""

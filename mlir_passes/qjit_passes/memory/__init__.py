@@ -1,0 +1,1 @@
+"""From values to memory: buffers, who owns them, and when they are freed."""

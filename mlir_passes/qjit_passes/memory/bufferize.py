@@ -1,0 +1,106 @@
+"""The `bufferize` stage: tensors become buffers, updated in place where the old value is dead.
+
+    %new = tensor.insert %x into %old[%i]        memref.store %x, %old[%i]
+
+Afterwards no function writes an argument or a constant, and once memory has been written under one
+name no older name for it is used again. Differentiation relies on both. Nothing is freed yet.
+"""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.ir.attributes import attribute, error_at
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.module import Functions, erase, replace, retype, set_type, walk
+from qjit_passes.ir.types import element_of, is_tensor, memref_type, shape_of
+from qjit_passes.memory.aliases import base_of, bypass_unchanged
+from qjit_passes.memory.in_place import needed_copies, sink_updates
+
+
+def _constant(b: Builder, op: Operation) -> Values:
+    type, data = op.results[0].type, op.properties["value"].data  # type: ignore[attr-defined]
+    return [b.value("memory.constant", (), type, value=DenseIntOrFPElementsAttr(type, data))]  # type: ignore[arg-type]
+
+
+def _insert_slice(b: Builder, op: Operation) -> Values:
+    source, destination, *dynamic = op.operands
+    offsets, strides = attribute(op, "static_offsets"), attribute(op, "static_strides")
+    if attribute(op, "static_sizes") != shape_of(source) or DYNAMIC_INDEX in strides:
+        raise error_at(op, "A slice must have static strides and the shape of its source")
+    remaining = iter(dynamic)
+    starts = [next(remaining) if offset == DYNAMIC_INDEX else offset for offset in offsets]
+    return [b.write_slice(source, destination, starts, strides)]
+
+
+def _generic(b: Builder, op: Operation) -> Values:
+    body = op.regions[0].detach_block(0)
+    b.op(op.name, op.operands, [], [body], **op.properties)
+    return op.operands[len(op.operands) - len(op.results) :]
+
+
+# Each row builds the op on buffers. All other ops work on both, and only change their types.
+_ON_BUFFERS: dict[str, Callable[[Builder, Operation], Values]] = {
+    "arith.constant": _constant,
+    "linalg.generic": _generic,
+    "tensor.empty": lambda b, op: [b.zeros(op.results[0].type)],
+    "tensor.extract": lambda b, op: [b.load(op.operands[0], op.operands[1:])],
+    "tensor.from_elements": lambda b, op: [b.from_elements(op.operands, shape_of(op.results[0]))],
+    "tensor.insert": lambda b, op: [b.store(op.operands[0], op.operands[1], op.operands[2:])],
+    "tensor.insert_slice": _insert_slice,
+    "tensor.reshape": lambda b, op: [b.like(base_of(op.operands[0]), op.results[0])],
+}
+
+
+def _contents_matter(op: Operation, index: int) -> bool:
+    if getattr(base_of(op.operands[index]).owner, "name", "") == "memory.zeros":
+        return False  # it was a `tensor.empty`
+    return not (op.name == "linalg.generic" and Generic(op).is_map)
+
+
+def _retype(values: Values) -> bool:
+    tensors = [value for value in values if is_tensor(value)]
+    for value in tensors:
+        set_type(value, memref_type(shape_of(value), element_of(value)))
+    return bool(tensors)
+
+
+def _private(b: Builder, op: Operation, index: int) -> SSAValue:
+    shared = op.operands[index]
+    if _contents_matter(op, index):
+        return b.copy(shared)
+    return b.empty(shape_of(shared), element_of(shared))
+
+
+def _bufferize(function: FuncOp, functions: Functions) -> None:
+    entry = function.body.block
+    sink_updates(entry, functions)
+    copies = needed_copies(function)
+    b = Builder(function, on_buffers=True)
+    _retype(entry.args)
+    for op in walk(entry):
+        for region in op.regions:
+            _retype(region.block.args if region.blocks else ())
+        on_tensors = _retype(op.results) or op.name == "tensor.extract"
+        if on_tensors or op in copies:
+            with b.before(op):
+                for index in copies.get(op, ()):
+                    op.operands[index] = _private(b, op, index)
+                if op.name in _ON_BUFFERS:
+                    replace(op, _ON_BUFFERS[op.name](b, op))
+    retype(function)
+    bypass_unchanged(function)
+    for op in reversed(walk(entry)):
+        if op.name in ("memory.constant", "memory.zeros", "memory.reshape") and (
+            op.results[0].first_use is None
+        ):
+            erase(op)
+
+
+def bufferize(module: ModuleOp) -> None:
+    functions = Functions(module)
+    for function in functions:
+        _bufferize(function, functions)

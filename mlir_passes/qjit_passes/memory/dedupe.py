@@ -1,0 +1,85 @@
+"""The `dedupe-frees` stage: each allocation is freed once, by the program or by the tape.
+
+Differentiation hands a buffer to the tape with `tape.keep`, once for each name under which the
+reverse sweep reads it, and leaves the program's own free where it was:
+
+    %a = memref.alloc()                       %a = memref.alloc()
+    tape.keep %tape, %a                       tape.keep %tape, %a
+    tape.keep %tape, %a
+    memref.dealloc %a
+
+A free is dropped if everything that it might free is kept. If it might also free something else, or
+the buffer is returned, the free stays and the tape becomes a second owner, with `tape.share`.
+"""
+
+from collections import defaultdict
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.control import block_of
+from qjit_passes.ir.effects import freed_by
+from qjit_passes.ir.module import Functions, erase, terminator, walk
+from qjit_passes.ir.types import is_mutable
+from qjit_passes.memory.aliases import base_of, is_allocation, origins
+
+
+def _allocations(values: list[SSAValue]) -> set[SSAValue]:
+    return {found for value in values for found in origins(value) if is_allocation(found)}
+
+
+def _drop(free: Operation) -> None:
+    """Erases a free, and the test of its ownership flag with it."""
+    guard = free.parent_op()
+    erase(free)
+    if (
+        guard is not None
+        and guard.name == "scf.if"
+        and not guard.results
+        and all(len(block.ops) == 1 for region in guard.regions for block in region.blocks)
+    ):
+        erase(guard)
+
+
+def _dedupe(function: FuncOp) -> None:
+    ops = walk(function.body.block)
+    keeps: dict[SSAValue, Operation] = {}
+    sharing = []
+    for op in ops:
+        if op.name == "tape.keep":
+            buffer = base_of(op.operands[1])
+            if not is_allocation(buffer) or block_of(buffer) is not op.parent:
+                sharing.append(op)  # it may run any number of times for one allocation
+            elif keeps.setdefault(buffer, op) is not op:
+                erase(op)
+    if not keeps and not sharing:
+        return
+
+    frees = {op: _allocations(freed) for op in ops if (freed := freed_by(op))}
+    freeing = defaultdict(list)
+    for op, allocations in frees.items():
+        for allocation in allocations:
+            freeing[allocation].append(op)
+    returned = _allocations([*filter(is_mutable, terminator(function.body.block).operands)])
+    still_freed = {*returned, *(allocation for allocation in freeing if allocation not in keeps)}
+    pending = list(still_freed)
+    while pending:
+        for op in freeing[pending.pop()]:
+            pending += frees[op] - still_freed
+            still_freed |= frees[op]
+
+    for op, allocations in frees.items():
+        if allocations and allocations.isdisjoint(still_freed):
+            _drop(op)
+    b = Builder(function, on_buffers=True)
+    for op in (*sharing, *(keep for buffer, keep in keeps.items() if buffer in still_freed)):
+        with b.before(op):
+            b.op("tape.share", op.operands)
+        erase(op)
+
+
+def dedupe_frees(module: ModuleOp) -> None:
+    for function in Functions(module):
+        _dedupe(function)
