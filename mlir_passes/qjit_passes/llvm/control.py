@@ -11,12 +11,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.control import blocks_of
+from qjit_passes.ir.control import blocks_of, trip_count
 from qjit_passes.ir.module import walk
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.code import COLD, Unit
 from qjit_passes.llvm.emitter import Emitter, rule
-from qjit_passes.llvm.plan import Plan, trip_count
+from qjit_passes.llvm.plan import Plan
 from qjit_passes.llvm.terms import Term, Value, parts
 
 _SLOT = 16  # bytes for one result

@@ -3,7 +3,8 @@
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.ir.attributes import constant_value, error_at
+from qjit_passes.ir.attributes import error_at
+from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import aliased_by, escaping_from
 from qjit_passes.ir.module import Functions, is_public, walk
 
@@ -19,15 +20,6 @@ _PASS_ON = frozenset(
         *("memory.address", "memref.extract_aligned_pointer_as_index"),
     }
 )
-
-
-def trip_count(loop: Operation) -> int | None:
-    """How often a loop's body runs, if that is known."""
-    bounds = [constant_value(v) for v in loop.operands[:3]] if loop.name == "scf.for" else [None]
-    if None in bounds or bounds[2] <= 0:
-        return None
-    start, stop, step = bounds
-    return max(0, -((start - stop) // step))
 
 
 class Plan:

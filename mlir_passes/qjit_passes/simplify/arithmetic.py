@@ -1,0 +1,197 @@
+"""What is known of scalars at compile time: constants, identities and ranges of integers."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from qjit_passes.ir.attributes import attribute, constant_value
+from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
+from qjit_passes.ir.types import I1, I64, INDEX, dtype_of, kind_of
+
+Range = tuple[int, int]
+"""The least and the greatest value that a signed integer may have."""
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _quotient(x: int, y: int) -> int:
+    return abs(x) // abs(y) * (-1 if (x < 0) != (y < 0) else 1)
+
+
+# On Python's integers, signed or not as the op's name says, and on NumPy's floats.
+_EVALUATE: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("arith.addi", "arith.addf", "complex.add"), operator.add),
+    **dict.fromkeys(("arith.subi", "arith.subf", "complex.sub"), operator.sub),
+    **dict.fromkeys(("arith.muli", "arith.mulf", "complex.mul"), operator.mul),
+    **dict.fromkeys(("arith.negf", "complex.neg"), operator.neg),
+    **dict.fromkeys(("math.absi", "math.absf"), abs),
+    **dict.fromkeys(("arith.minsi", "arith.minui"), min),
+    **dict.fromkeys(("arith.maxsi", "arith.maxui"), max),
+    **dict.fromkeys(("arith.divsi", "arith.divui"), _quotient),
+    **dict.fromkeys(("arith.remsi", "arith.remui"), lambda x, y: x - y * _quotient(x, y)),
+    **{f"arith.{n}": _same for n in "index_cast extsi extui trunci extf truncf".split()},
+    **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _same),
+    **{f"math.{n}": getattr(np, n) for n in "ceil floor sqrt sin cos exp log".split()},
+    "arith.divf": operator.truediv,
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "complex.create": complex,
+    "complex.re": np.real,
+    "complex.im": np.imag,
+    "complex.conj": np.conj,
+}
+_RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+
+# The operand that leaves the other unchanged. -0.0 + 0.0 is 0.0, so floats keep their `+ 0.0`.
+_RIGHT_IDENTITIES: dict[str, float] = {
+    **{f"arith.{n}": 0 for n in "addi subi ori xori shli shrsi shrui".split()},
+    **{f"arith.{n}": 1 for n in "muli divsi divui mulf divf".split()},
+    "arith.andi": -1,
+}
+_ABSORBING = {"arith.muli": 0, "arith.andi": 0, "arith.ori": -1}
+_COMMUTATIVE = frozenset(f"arith.{n}" for n in "addi muli mulf andi ori xori".split())
+
+
+def _number(value: SSAValue, unsigned: bool = False) -> Any:
+    known = constant_value(value)
+    if known is None:
+        return None
+    if kind_of(value) != "int":
+        return dtype_of(value).type(known)
+    bits = 1 if value.type == I1 else 8 * dtype_of(value).itemsize
+    known = int(known) % (1 << bits)
+    return known if unsigned or known < 1 << (bits - 1) else known - (1 << bits)
+
+
+def _predicate(op: Operation) -> str:
+    names = INTEGER_PREDICATES if op.name == "arith.cmpi" else FLOAT_PREDICATES
+    return names[attribute(op, "predicate")]
+
+
+def _evaluate(op: Operation) -> Any:
+    """The value of an op on constants, or None to leave it to run time."""
+    if op.name in ("arith.cmpi", "arith.cmpf"):
+        predicate = _predicate(op)
+        x, y = (_number(value, predicate[0] == "u") for value in op.operands)
+        relation = _RELATIONS.get(predicate[-2:])
+        return bool(relation(x, y)) if relation and x == x and y == y else None
+    numbers = [_number(v, op.name.endswith(("ui", "uitofp"))) for v in op.operands]
+    if op.name not in _EVALUATE or (op.name[:-2] in ("arith.div", "arith.rem") and not numbers[1]):
+        return None
+    with np.errstate(all="ignore"):
+        result = _EVALUATE[op.name](*numbers)
+    return result.item() if isinstance(result, np.generic) else result
+
+
+def maker(value: SSAValue, name: str) -> Operation | None:
+    """The op that defines a value, if it has this name."""
+    return value.op if type(value) is OpResult and value.op.name == name else None
+
+
+def _identity(op: Operation) -> SSAValue | None:
+    """An existing value that the op's result is equal to."""
+    operands = op.operands
+    if op.name == "arith.select":
+        known = constant_value(operands[0])
+        if known is None:
+            return operands[1] if operands[1] is operands[2] else None
+        return operands[1 if known else 2]
+    if op.name in ("complex.re", "complex.im"):
+        made = maker(operands[0], "complex.create")
+        return made and made.operands[op.name == "complex.im"]
+    if op.name == "arith.index_cast":
+        made = maker(operands[0], op.name)
+        if made and operands[0].type in (I64, INDEX) and op.results[0].type in (I64, INDEX):
+            return made.operands[0] if made.operands[0].type == op.results[0].type else None
+    if op.name in _RIGHT_IDENTITIES:
+        for other, fixed in (operands, operands[::-1])[: 1 + (op.name in _COMMUTATIVE)]:
+            known = _number(fixed)
+            if known == _RIGHT_IDENTITIES[op.name]:
+                return other
+            if known is not None and known == _ABSORBING.get(op.name):
+                return fixed
+    return None
+
+
+def _corners(function: Callable[[int, int], int]) -> Callable[[Range, Range], Range]:
+    def bounds(x: Range, y: Range) -> Range:
+        values = [function(a, b) for a in x for b in y]
+        return min(values), max(values)
+
+    return bounds
+
+
+def _remainder_range(x: Range, y: Range) -> Range | None:
+    return (0, min(x[1], y[1] - 1)) if x[0] >= 0 and y[0] > 0 else None
+
+
+_RANGES: dict[str, Callable[..., Range | None]] = {
+    **{f"arith.{n}": _corners(_EVALUATE[f"arith.{n}"]) for n in "addi subi muli minsi maxsi".split()},
+    **dict.fromkeys(("arith.remsi", "arith.remui"), _remainder_range),
+    **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), _same),
+    "arith.select": lambda _, x, y: (min(x[0], y[0]), max(x[1], y[1])),
+}
+
+
+def _limits(value: SSAValue) -> Range:
+    half = 1 if value.type == I1 else 1 << (8 * dtype_of(value).itemsize - 1)
+    return -half, half - 1
+
+
+class Arithmetic:
+    """Folds scalar ops, which it must be shown in program order.
+
+    Ranges remove the wrapping and clamping that JAX puts round every index.
+    """
+
+    def __init__(self, b: Builder) -> None:
+        self.b = b
+        self.ranges: dict[SSAValue, Range] = {}
+
+    def range_of(self, value: SSAValue) -> Range:
+        if value not in self.ranges:
+            known = _number(value)
+            self.ranges[value] = _limits(value) if known is None else (known, known)
+        return self.ranges[value]
+
+    def fold(self, op: Operation) -> SSAValue | None:
+        """A value that can stand for the result of an op on scalars."""
+        (result,) = op.results
+        if all(constant_value(value) is not None for value in op.operands):
+            known = _evaluate(op)
+            if known is not None:
+                return self.b.constant(known, result.type)
+        same = _identity(op)
+        if same is not None or kind_of(result) != "int":
+            return same
+        if op.name == "arith.cmpi":
+            return self._compare(op)
+        return self._bound(op) if op.name in _RANGES else None
+
+    def _compare(self, op: Operation) -> SSAValue | None:
+        x, y = map(self.range_of, op.operands)
+        predicate = _predicate(op)
+        if predicate[0] == "u" and min(*x, *y) < 0:
+            return None
+        if predicate in ("eq", "ne") and x[0] <= y[1] and y[0] <= x[1]:
+            return None
+        outcomes = {_RELATIONS[predicate[-2:]](a, b) for a in x for b in y}
+        return self.b.constant(outcomes.pop(), I1) if len(outcomes) == 1 else None
+
+    def _bound(self, op: Operation) -> SSAValue | None:
+        ranges = [self.range_of(value) for value in op.operands]
+        if op.name in ("arith.minsi", "arith.maxsi"):
+            for low, high in ((0, 1), (1, 0)):
+                if ranges[low][1] <= ranges[high][0]:
+                    return op.operands[low if op.name == "arith.minsi" else high]
+        found, limits = _RANGES[op.name](*ranges), _limits(op.results[0])
+        if found is not None and limits[0] <= found[0] and found[1] <= limits[1]:
+            self.ranges[op.results[0]] = found
+        return None

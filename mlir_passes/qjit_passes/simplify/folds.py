@@ -1,0 +1,147 @@
+"""Rewrites that look at one op on arrays, or at one loop or branch.
+
+A row gives the values that stand for the op's results, or None if the op stays.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.ir import Block, Operation
+
+from qjit_passes.ir.attributes import constant_value
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.control import blocks_of, first_slot, slots, trip_count
+from qjit_passes.ir.generic import Generic, identity
+from qjit_passes.ir.module import terminator
+from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.types import I64, INDEX, element_of, is_mutable, shape_of, size_of
+from qjit_passes.simplify.arithmetic import maker
+
+_LOOK_BACK = 8  # updates that a read may skip; a bound keeps the pass linear
+
+
+def _extract(b: Builder, op: Operation) -> Values | None:
+    array, *indices = op.operands
+    where = [constant_value(index) for index in indices]
+    for _ in range(_LOOK_BACK):
+        update = maker(array, "tensor.insert")
+        if update is None:
+            break
+        if list(update.operands[2:]) == indices:
+            return [update.operands[0]]
+        there = [constant_value(index) for index in update.operands[2:]]
+        if not any(None not in pair and pair[0] != pair[1] for pair in zip(where, there, strict=True)):
+            return None
+        array = update.operands[1]  # only a known value will be taken from the older array
+    shape = shape_of(array)
+    if None in where or not all(0 <= i < n for i, n in zip(where, shape, strict=True)):
+        return None
+    if view := maker(array, "tensor.reshape"):
+        array = view.operands[0]
+    if elements := maker(array, "tensor.from_elements"):
+        return [elements.operands[int(np.ravel_multi_index(where, shape))]]
+    data = constant_value(array)
+    if data is None:
+        return None
+    return [b.constant(data.reshape(shape)[tuple(where)].item(), element_of(array))]
+
+
+def _reshape(b: Builder, op: Operation) -> Values | None:
+    inner = maker(op.operands[0], op.name)
+    if inner is not None:
+        op.operands[0] = inner.operands[0]
+    return [op.operands[0]] if op.operands[0].type == op.results[0].type else None
+
+
+def _insert_slice(b: Builder, op: Operation) -> Values | None:
+    source, destination = op.operands[:2]
+    return [destination] if size_of(source) == 0 else None
+
+
+def _generic(b: Builder, op: Operation) -> Values | None:
+    if not op.results:
+        return None
+    generic = Generic(op)
+    if not generic.work:
+        return [output.array for output in generic.outputs]
+    if generic.is_map and not generic.steps:
+        for (array, access), element in zip(generic.inputs, generic.body.args, strict=False):
+            copies = element is generic.yielded[0] and access == identity(len(generic.domain))
+            if copies:
+                return [array]
+    return None
+
+
+def _inline(b: Builder, block: Block, arguments: Values) -> Values:
+    for argument, value in zip(block.args, arguments, strict=True):
+        argument.replace_all_uses_with(value)
+    *ops, end = block.ops
+    for op in ops:
+        op.detach()
+        b.insert(op)
+    return list(end.operands)
+
+
+def _if(b: Builder, op: Operation) -> Values | None:
+    known, blocks = constant_value(op.operands[0]), blocks_of(op)
+    if known is not None:
+        return _inline(b, blocks[not known], ())
+    for result, first, second in zip(op.results, *(terminator(x).operands for x in blocks), strict=True):
+        if first is second and not is_mutable(first):
+            result.replace_all_uses_with(first)
+    return None
+
+
+def _bypass_invariants(loop: Operation) -> None:
+    for slot in slots(loop):
+        if slot.yielded in (slot.argument, slot.init) and not is_mutable(slot.init):
+            slot.argument.replace_all_uses_with(slot.init)
+            slot.result.replace_all_uses_with(slot.init)
+
+
+def _derive_counters(b: Builder, loop: Operation) -> None:
+    """Computes `k` from the loop's own index where a slot does `k += constant`.
+
+    Its range is then known, and differentiation need not tape it.
+    """
+    body = loop.regions[0].block
+    if constant_value(loop.operands[0]) != 0 or constant_value(loop.operands[2]) != 1:
+        return
+    for slot in slots(loop):
+        step = maker(slot.yielded, "arith.addi")
+        if not step or step.operands[0] is not slot.argument or body.args[0].type != INDEX:
+            continue
+        if slot.init.type in (I64, INDEX) and constant_value(step.operands[1]) is not None:
+            with b.inside(body, body.first_op):
+                done = Scalar(b, b.i64(body.args[0]) if slot.init.type == I64 else body.args[0])
+                slot.argument.replace_all_uses_with((done * step.operands[1] + slot.init).value)
+
+
+def _for(b: Builder, op: Operation) -> Values | None:
+    inits, trips = op.operands[first_slot(op) :], trip_count(op)
+    if trips == 0:
+        return inits
+    if trips == 1:
+        return _inline(b, op.regions[0].block, [op.operands[0], *inits])
+    _bypass_invariants(op)
+    _derive_counters(b, op)
+    return None
+
+
+def _while(b: Builder, op: Operation) -> Values | None:
+    if constant_value(op.operands[0]) is False:
+        return list(op.operands)
+    _bypass_invariants(op)
+    return None
+
+
+FOLDS: dict[str, Callable[[Builder, Operation], Values | None]] = {
+    "tensor.extract": _extract,
+    "tensor.reshape": _reshape,
+    "memory.reshape": _reshape,
+    "tensor.insert_slice": _insert_slice,
+    "linalg.generic": _generic,
+    "scf.if": _if,
+    "scf.for": _for,
+    "scf.while": _while,
+}

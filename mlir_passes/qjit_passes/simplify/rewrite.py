@@ -1,0 +1,169 @@
+"""One walk that folds each op, lifts it out of the loops that it does not depend on, and merges it
+with an equal op before it. Works on tensors or on buffers, and leaves dead code behind.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from qjit_passes.ir.attributes import CONSTANT_OPS, attribute, constant_value
+from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.control import CONTROL_FLOW, blocks_of, trip_count
+from qjit_passes.ir.effects import PURE, effects_of
+from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.module import Functions, replace
+from qjit_passes.ir.types import is_array, is_mutable
+from qjit_passes.simplify.arithmetic import Arithmetic
+from qjit_passes.simplify.folds import FOLDS
+
+_SCALAR_DIALECTS = ("arith.", "math.", "complex.")
+# These can neither fail nor take long, so they may run even where their loop would not have.
+_HARMLESS = (*_SCALAR_DIALECTS, "tensor.", "linalg.generic", "gradient.stop", "runtime.math")
+
+
+@dataclass
+class _Scope:
+    owner: Operation
+    floor: int
+    """The depth of the outermost scope to which a harmless op may be lifted."""
+    certain_floor: int
+    """The same for any op: the loops in between are sure to run."""
+    seen: dict[Hashable, Operation] = field(default_factory=dict)
+
+
+def _describe(op: Operation, operands: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    return op.name, operands, *op.properties.values(), *op.attributes.items(), *op.result_types
+
+
+def _describe_body(body: Block) -> tuple[Hashable, ...]:
+    numbers: dict[SSAValue, int] = {argument: i for i, argument in enumerate(body.args)}
+    rows = []
+    for op in body.ops:
+        rows.append(_describe(op, tuple([numbers.get(value, value) for value in op.operands])))
+        for result in op.results:
+            numbers[result] = len(numbers)
+    return tuple(rows)
+
+
+class _Rewriter:
+    def __init__(self, function: FuncOp, functions: Functions) -> None:
+        self.functions = functions
+        self.b = Builder(function)
+        self.arithmetic = Arithmetic(self.b)
+        self.scopes = [_Scope(function, 0, 0)]
+        self.depths: dict[SSAValue, int] = {}
+        self.constants: dict[Hashable, SSAValue] = {}
+        self.writes = 0
+        """Changes whenever buffers may have, which ends the life of earlier loads."""
+
+    def visit(self, block: Block) -> None:
+        op = block.first_op
+        while op is not None and op.next_op is not None:
+            previous, following = op.prev_op, op.next_op
+            if self.fold(op):
+                if op.regions:  # its body may have taken its place
+                    following = (previous.next_op if previous else block.first_op) or following
+            else:
+                self.visit_regions(op)
+                self.place(op)
+            op = following
+
+    def pooled(self, value: SSAValue) -> SSAValue:
+        """For a constant, the one op of its kind, which is outside all loops and branches."""
+        op = value.owner
+        if not (isinstance(op, Operation) and op.name in CONSTANT_OPS):
+            return value
+        # By text, which tells 0.0 from -0.0 and equates NaNs.
+        data = op.get_attr_or_prop("value") if is_array(value) else repr(constant_value(value))
+        found = self.constants.setdefault((data, value.type), value)
+        if found is value and op.parent_op() is not self.b.function:
+            op.detach()
+            self.b.function.body.block.insert_op_before(op, self.scopes[1].owner)
+        return found
+
+    def fold(self, op: Operation) -> bool:
+        """Replaces an op by simpler values, if there are any."""
+        if op.name in CONSTANT_OPS:
+            found = self.pooled(op.results[0])
+            if found is not op.results[0]:
+                replace(op, [found])
+            return True
+        if op.name in FOLDS:
+            with self.b.before(op):
+                values = FOLDS[op.name](self.b, op)
+        elif op.name.startswith(_SCALAR_DIALECTS) and not is_array(op.results[0]):
+            value = self.arithmetic.fold(op)
+            values = None if value is None else [value]
+        else:
+            return False
+        if values is not None:
+            replace(op, values if op.regions else [self.pooled(value) for value in values])
+        return values is not None
+
+    def visit_regions(self, op: Operation) -> None:
+        if not op.regions:
+            return
+        outer, depth = self.scopes[-1], len(self.scopes)
+        is_generic = op.name == "linalg.generic"
+        runs = Generic(op).work if is_generic else trip_count(op)
+        floor = depth if op.name == "scf.if" or runs == 0 else outer.floor
+        if op.name == "scf.for":
+            (start, _), (_, stop) = map(self.arithmetic.range_of, op.operands[:2])
+            self.arithmetic.ranges[op.regions[0].block.args[0]] = start, max(start, stop - 1)
+        for block in [op.regions[0].block] if is_generic else blocks_of(op):
+            self.scopes.append(_Scope(op, floor, outer.certain_floor if runs else depth))
+            self.depths.update(dict.fromkeys(block.args, depth))
+            self.writes += 1
+            self.visit(block)
+            self.writes += 1
+            self.scopes.pop()
+
+    def is_value(self, op: Operation) -> bool:
+        """Whether an op does nothing but compute its results from its operands."""
+        if op.name in CONTROL_FLOW or not op.results:
+            return False
+        if effects_of(op) is PURE:
+            return True
+        if any(map(is_mutable, (*op.operands, *op.results))):
+            return False
+        return not self.functions.is_observable(op)
+
+    def place(self, op: Operation) -> None:
+        """Merges an op with an equal one, or else moves it as far out as it can go."""
+        here = depth = len(self.scopes) - 1
+        key: tuple[Hashable, ...] = ()
+        if op.name == "memref.load":
+            key = (self.writes,)
+        elif op.name == "linalg.index":
+            extent = Generic(self.scopes[-1].owner).domain[attribute(op, "dim")]
+            self.arithmetic.ranges[op.results[0]] = 0, max(extent - 1, 0)
+        elif self.is_value(op):
+            used = list(op.operands)
+            if op.regions:
+                used += Generic(op).captured()
+                key = _describe_body(op.regions[0].block)
+            scope = self.scopes[-1]
+            floor = scope.floor if op.name.startswith(_HARMLESS) else scope.certain_floor
+            depth = max([floor, *(self.depths.get(value, 0) for value in used)]) if here else 0
+        else:
+            self.writes += 1
+            self.depths.update(dict.fromkeys(op.results, here))
+            return
+        key += _describe(op, tuple(op.operands))
+        for scope in self.scopes[here:] if op.name == "linalg.index" else self.scopes:
+            if key in scope.seen:
+                replace(op, scope.seen[key].results)
+                return
+        self.scopes[depth].seen[key] = op
+        self.depths.update(dict.fromkeys(op.results, depth))
+        if depth < here:
+            anchor = self.scopes[depth + 1].owner
+            assert anchor.parent is not None
+            op.detach()
+            anchor.parent.insert_op_before(op, anchor)
+
+
+def rewrite(function: FuncOp, functions: Functions) -> None:
+    _Rewriter(function, functions).visit(function.body.block)
