@@ -6,9 +6,7 @@ import functools
 import importlib
 import importlib.util
 import json
-import os
 import pkgutil
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -17,15 +15,13 @@ from typing import Any, NamedTuple
 from qjit_runtime import llvm
 from qjit_runtime.kernel.functions import Kernel, Variable
 from qjit_runtime.kernel.unit import CURRENT, Unit, host_lanes
+from qjit_runtime.locks import fork_safe_lock
 from qjit_runtime.store import Store, digest, source_digest
 
 _STORE = Store("kernels")
 _RUNTIME = Path(__file__).parents[1]
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = fork_safe_lock()
 
 
 class Translation(NamedTuple):
@@ -38,7 +34,8 @@ class Library:
     """The exports of a module, or of every module in a package.
 
     Other libraries' exports come from `needs`. Externs come from `bind`, or from the process where
-    that gives None. `lanes` is the width of a `Vec`, by default the CPU's.
+    that gives None. `lanes` is the width of a `Vec`, by default the CPU's. `prepare` is given the
+    exports' addresses before anything else is, to fill in variables.
     """
 
     def __init__(
@@ -47,7 +44,9 @@ class Library:
         needs: Sequence["Library"] = (),
         bind: Callable[[str], int | None] = lambda name: None,
         lanes: int | None = None,
+        prepare: Callable[[dict[str, int]], None] = lambda addresses: None,
     ) -> None:
+        self.prepare = prepare
         self.module, self.needs, self.bind, self._lanes = module, needs, bind, lanes
         self._addresses: dict[str, int] | None = None
         self._loaded: Any = None
@@ -130,4 +129,6 @@ class Library:
         imports, exports = json.loads(header)
         bound = {name: address for name in imports if (address := self._import(name))}
         self._loaded = llvm.link(code, bound, exports)
-        return {name: self._loaded[name] for name in exports}
+        addresses = {name: self._loaded[name] for name in exports}
+        self.prepare(addresses)
+        return addresses
