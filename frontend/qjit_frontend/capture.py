@@ -21,20 +21,27 @@ class Captured:
     callbacks: Sequence[Any]
 
 
+def translate(function: Function, assertions: bool = True) -> Translation:
+    """A new module whose entry is `function`."""
+    translation = Translation(assertions=assertions)
+    with capturing():
+        translation.functions.build(
+            function.name,
+            [type_of(aval) for aval in function.in_avals],
+            lambda b, *values: Scope(translation, b).run(function, values),
+            public=True,
+        )
+    return translation
+
+
 def capture(
     function: Callable[..., Any], avals: Sequence[Any], name: str, assertions: bool = True
 ) -> Captured:
     """Traces a function of flat arguments, and translates it."""
     with capturing():
         traced = trace(function, avals, name)
-        if traced.closure:
-            raise refusal(f"'{name}' uses a value that JAX is tracing; pass it as an argument")
-        translation = Translation(assertions=assertions)
-        translation.functions.build(
-            name,
-            [type_of(aval) for aval in traced.function.in_avals],
-            lambda b, *values: Scope(translation, b).run(traced.function, values),
-            public=True,
-        )
+    if traced.closure:
+        raise refusal(f"'{name}' uses a value that JAX is tracing; pass it as an argument")
+    translation = translate(traced.function, assertions)
     module = translation.functions.module
     return Captured(traced.function, traced.out_tree, module, translation.callbacks)

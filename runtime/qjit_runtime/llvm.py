@@ -6,8 +6,6 @@ machine, so each function below holds a lock of its own from start to finish.
 
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,14 +13,10 @@ import llvmlite.binding as binding
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from qjit_runtime.errors import CompileError
+from qjit_runtime.locks import fork_safe_lock
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again
-
-# A child forked while another thread compiles would inherit LLVM half-way through a change.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @functools.cache

@@ -105,7 +105,7 @@ class Program:
         callbacks: Sequence[Callback] = (),
         seed: int | None = None,
     ) -> None:
-        blob = aligned_empty(Spec((len(constants),), np.dtype(np.uint8)))
+        blob = self.constants = aligned_empty(Spec((len(constants),), np.dtype(np.uint8)))
         blob[:] = np.frombuffer(constants, np.uint8)
         addresses = {name: symbols.resolve(name) for name in imports if name != _CONSTANTS}
         library = llvm.link(code, addresses | {_CONSTANTS: blob.ctypes.data}, [_ENTRY])

@@ -1,0 +1,1 @@
+"""From Python arguments to a compiled program, and from its results back to Python."""

@@ -1,0 +1,1 @@
+"""From a traced function to a loaded program: stages, caches, workspaces and workers."""

@@ -1,0 +1,107 @@
+"""One function, compiled for one signature."""
+
+import operator
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from qjit.calling.results import wrapper
+from qjit.compilation import cache, reports, stages, workspace
+from qjit.compilation.guards import compiling
+from qjit.compilation.stages import Recorder, Stage
+from qjit.options import Options
+from qjit_frontend.capture import capture, translate
+from qjit_frontend.lowering.engine import stored_dtype, to_stored
+from qjit_passes.pipeline import Lowered
+from qjit_runtime.program import Program, Spec
+
+
+def _spec(aval: Any) -> Spec:
+    return Spec(tuple(aval.shape), stored_dtype(aval))
+
+
+class Executable:
+    """Captures a function of flat arguments. It can be called once it has been given its code,
+    by `compile` or, with `lower` run elsewhere, by `finish`."""
+
+    def __init__(
+        self, function: Callable[..., Any], avals: Sequence[Any], name: str, options: Options
+    ) -> None:
+        self.name, self.options = name, options
+        self._listeners = reports.listeners(options)
+        self.recorder = Recorder(options, options.keep_intermediate, bool(self._listeners))
+        started = time.perf_counter()
+        captured = capture(function, avals, name, options.assertions)
+        stages.run_user_passes(options, "capture", captured.module)
+        if options.keep_intermediate:
+            self.recorder.folder = workspace.create(name)
+        self.recorder("capture", captured.module, time.perf_counter() - started)
+        self.function, self.out_tree = captured.function, captured.out_tree
+        self._callbacks = captured.callbacks
+        self._module: ModuleOp | None = captured.module
+        # A user's pass is no part of the key, and kept stages must really be run.
+        cacheable = not (options.user_passes or options.keep_intermediate)
+        self._key = cache.key_of(captured.module) if cacheable else None
+        self._wrappers = [wrapper(aval) for aval in self.function.out_avals]
+        self._converts = any(stored_dtype(aval) != aval.dtype for aval in avals)
+
+    @property
+    def workspace(self) -> Path | None:
+        return self.recorder.folder
+
+    def compile(self) -> None:
+        if not self.load_cached():
+            self.finish(*self.lower())
+
+    def load_cached(self) -> bool:
+        lowered = self._key and cache.read(self._key)
+        if lowered:
+            self._start(lowered)
+        return bool(lowered)
+
+    def lower(self) -> tuple[Lowered, list[Stage]]:
+        assert self._module is not None
+        return stages.lower(self._module, "capture", self.recorder), self.recorder.stages
+
+    def finish(self, lowered: Lowered, recorded: list[Stage]) -> None:
+        self.recorder.stages = recorded
+        if self._key:
+            cache.write(self._key, lowered)
+        self._start(lowered)
+
+    def _start(self, lowered: Lowered) -> None:
+        self._module = None
+        self.load(lowered)
+        for listener in self._listeners:
+            listener(self.name, self.recorder.stages)
+        self._listeners = []
+
+    def load(self, lowered: Lowered) -> None:
+        results = [_spec(aval) for aval in self.function.out_avals]
+        self.program = Program(*lowered, results, self._callbacks, self.options.seed)
+
+    def run(self, leaves: Sequence[Any]) -> list[Any]:
+        """The flat results for readable leaves of the right types."""
+        if self._converts:
+            leaves = list(map(to_stored, leaves, self.function.in_avals))
+        return list(map(operator.call, self._wrappers, self.program(*leaves)))
+
+    def new_module(self) -> ModuleOp:
+        """The `capture` stage once more, without running the user's function again."""
+        module = translate(self.function, self.options.assertions).functions.module
+        stages.run_user_passes(self.options, "capture", module)
+        return module
+
+    def text_of(self, stage: str) -> str:
+        """A stage's IR. Unless it was kept it is made now, as printing is slower than compiling."""
+        if not any(kept.name == stage and kept.text for kept in self.recorder.stages):
+            with compiling(self.name):
+                recorder, module = Recorder(self.options, keeps_text=True), self.new_module()
+                recorder("capture", module, self.recorder.stages[0].seconds)
+                if stage != "capture":
+                    stages.lower(module, "capture", recorder)
+            self.recorder = recorder
+        return next(kept.text or "" for kept in self.recorder.stages if kept.name == stage)

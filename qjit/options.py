@@ -1,0 +1,109 @@
+"""The options of `qjit`, checked once and never changed."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TextIO
+
+from xdsl.context import Context
+from xdsl.passes import ModulePass
+
+from qjit_frontend.source import refusal
+from qjit_passes.pipeline import PASSES, Pass
+
+MLIR_STAGES = ("capture", *PASSES)
+
+_TARGETS = ("binary", "llvmir", "mlir", "jaxpr")
+_KEEP_LEVELS = (None, 0, "none", 1, "pipeline", 2, "changed", 3, "pass")
+_NO_PLUGINS = "plugins are C++ libraries for MLIR; write the pass with xDSL and use `pipelines`"
+_REFUSED = {
+    "async_qnodes": "QNodes run in program order, and the simulator already uses the threads",
+    "pass_plugins": _NO_PLUGINS,
+    "dialect_plugins": _NO_PLUGINS,
+    "capture": "PennyLane's program capture needs an old JAX, and qjit does without it",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    autograph: bool = False
+    autograph_include: tuple[str, ...] = ()
+    keep_intermediate: bool = False
+    locations: bool = False
+    verbose: bool = False
+    logfile: TextIO | None = None
+    user_passes: Mapping[str, tuple[Pass, ...]] = field(default_factory=dict)
+    static_argnums: tuple[int, ...] = ()
+    static_argnames: tuple[str, ...] = ()
+    assertions: bool = True
+    seed: int | None = None
+    circuit_passes: Mapping[str, Any] | None = None
+
+
+def _several(name: str, given: Any, kind: type) -> tuple[Any, ...]:
+    """One value or many, as a tuple."""
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    values = () if given is None else tuple(given) if many else (given,)
+    if not all(isinstance(value, kind) and not isinstance(value, bool) for value in values):
+        what = "strings" if kind is str else "integers"
+        raise refusal(f"{name} takes one or more {what}, not {given!r}", TypeError)
+    return values
+
+
+def _one_of(name: str, given: Any, allowed: tuple[Any, ...]) -> Any:
+    if given not in allowed:
+        raise refusal(f"{name} must be one of {allowed}, not {given!r}", ValueError)
+    return given
+
+
+def _seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32):
+        raise refusal(f"seed must be an unsigned 32-bit integer, not {seed!r}", ValueError)
+    return None if seed is None else int(seed)
+
+
+def _as_pass(given: Any) -> Pass:
+    if isinstance(given, type) and issubclass(given, ModulePass):
+        given = given()
+    if isinstance(given, ModulePass):
+        return lambda module: given.apply(Context(), module)
+    if not callable(given):
+        raise refusal(f"pipelines takes xDSL passes or functions of a module, not {given!r}")
+    return given
+
+
+def _user_passes(pipelines: Any) -> dict[str, tuple[Pass, ...]]:
+    found: dict[str, tuple[Pass, ...]] = {}
+    for entry in pipelines.items() if isinstance(pipelines, Mapping) else pipelines or ():
+        if not (isinstance(entry, tuple | list) and len(entry) == 2 and entry[0] in MLIR_STAGES):
+            stages = ", ".join(MLIR_STAGES)
+            raise refusal(f"pipelines takes pairs of a stage and passes; the stages are {stages}")
+        stage, passes = entry
+        passes = passes if isinstance(passes, tuple | list) else [passes]
+        found[stage] = (*found.get(stage, ()), *map(_as_pass, passes))
+    return found
+
+
+def checked(given: Mapping[str, Any]) -> Options:
+    """The options for the keyword arguments of `qjit`."""
+    for name, reason in _REFUSED.items():
+        if given[name] and given[name] != "global":
+            raise refusal(f"The option {name} is not supported: {reason}")
+    if given["autograph_include"] and not given["autograph"]:
+        raise refusal("autograph_include needs autograph=True")
+    _one_of("target", given["target"], _TARGETS)
+    keep = _one_of("keep_intermediate", given["keep_intermediate"], _KEEP_LEVELS)
+    return Options(
+        autograph=bool(given["autograph"]),
+        autograph_include=_several("autograph_include", given["autograph_include"], str),
+        keep_intermediate=bool(keep) and keep != "none",
+        locations=bool(given["use_nameloc"]),
+        verbose=bool(given["verbose"]),
+        logfile=given["logfile"],
+        user_passes=_user_passes(given["pipelines"]),
+        static_argnums=_several("static_argnums", given["static_argnums"], numbers.Integral),
+        static_argnames=_several("static_argnames", given["static_argnames"], str),
+        assertions=not given["disable_assertions"],
+        seed=_seed(given["seed"]),
+        circuit_passes=given["circuit_transform_pipeline"],
+    )
