@@ -4,6 +4,7 @@ from importlib.metadata import version as _version
 
 from qjit import debug
 from qjit.compiled import QJIT, qjit
+from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from qjit.parallel import compile_all
 from qjit_frontend.classical import (
     accelerate,

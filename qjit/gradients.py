@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qjit.jit import qjit
+from qjit.compiled import qjit
 from qjit_frontend.classical.values import is_numeric
 from qjit_frontend.derivatives.differences import by_differences
 from qjit_frontend.derivatives.problem import Argnums, Problem
