@@ -6,6 +6,7 @@ whose implementation is no guide to their derivative. The one equation is bound 
 `gradient` dialect lets stand for the body.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -135,12 +136,23 @@ def call_with_rules(
     function = scope.define(name, [type_of(aval) for aval in avals], body, key=key)
     if "wrt" not in function.attributes:
         set_attributes(function, wrt=wrt, of=of)
+        if not _is_from_jax(equation):
+            set_attributes(function, user_rule=True)
         rules = _Rules(name, model or partial(rebind, equation), avals, wrt, of)
         is_custom_vjp = name == "custom_vjp_call"
         jvp = rules.jvp_by_transposing if is_custom_vjp else rules.jvp
         _attach(scope, function, "jvp", jvp, adapt)
         _attach(scope, function, "vjp", rules.vjp, adapt)
     return scope.b.call(function, operands)
+
+
+def _is_from_jax(equation: JaxprEqn) -> bool:
+    """Whether the rule is JAX's own, as for a primitive or `jax.nn.relu`, and so is exact."""
+    if not equation.primitive.name.startswith("custom_"):
+        return not equation.primitive.name.endswith("callback")
+    body = equation.params.get("call_jaxpr")
+    file = body and body.jaxpr.debug_info.func_filename
+    return body is None or (file or "").startswith(os.path.join(jax.__path__[0], ""))
 
 
 def _key(equation: JaxprEqn, wrt: Positions) -> Any:
