@@ -7,10 +7,10 @@ from typing import Any
 from jax.tree_util import PyTreeDef
 from xdsl.dialects.builtin import ModuleOp
 
-from qjit_frontend import classical, derivatives, quantum  # noqa: F401  (they enter their rules)
+from qjit_frontend import classical, derivatives, linalg, quantum  # noqa: F401  (their rules)
 from qjit_frontend.lowering.engine import Scope, Translation, type_of
 from qjit_frontend.source import refusal
-from qjit_frontend.tracing import Function, capturing, trace
+from qjit_frontend.tracing import Function, capturing, trace_program
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ def capture(
     function: Callable[..., Any], avals: Sequence[Any], name: str, assertions: bool = True
 ) -> Captured:
     """Traces a function of flat arguments, and translates it."""
-    with capturing():
-        traced = trace(function, avals, name)
+    traced = trace_program(function, avals, name)
     if traced.closure:
         raise refusal(f"'{name}' uses a value that JAX is tracing; pass it as an argument")
     translation = translate(traced.function, assertions)

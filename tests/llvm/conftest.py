@@ -12,7 +12,9 @@ from qjit_runtime.program import Program, Spec
 def _run(body, *arrays):
     functions = Functions(ModuleOp([]))
     arguments = [
-        types.memref_type(x.shape, types.element_type(x.dtype)) if x.ndim else types.element_type(x.dtype)
+        types.memref_type(x.shape, types.element_type(x.dtype))
+        if x.ndim
+        else types.element_type(x.dtype)
         for x in arrays
     ]
     function = functions.build("main", arguments, body, public=True, on_buffers=True)

@@ -56,7 +56,10 @@ def test_argmax_keeps_the_first_of_equals(run, any_vectors):
     def argmax(b, array, axis):
         def step(value, best, where):
             wins = Scalar(b, value) > best
-            return [wins.select(value, best).value, wins.select(b.i64(position(b, axis)), where).value]
+            return [
+                wins.select(value, best).value,
+                wins.select(b.i64(position(b, axis)), where).value,
+            ]
 
         starts = [full(b, [x.shape[1 - axis]], b.constant(-1, I64)) for _ in range(2)]
         outputs = [Operand(start, (1 - axis,)) for start in starts]

@@ -4,7 +4,7 @@ from xdsl.ir import Operation
 
 from qjit_passes.dialects.define import define
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.effects import ALL, PURE, Effects
+from qjit_passes.ir.effects import ALL, COMPUTES, PURE, Effects
 
 
 def _call(op: Operation) -> Effects:
@@ -33,4 +33,14 @@ define(
     "(i1): stops the call with the message `what` unless the operand is true.",
     Effects(observable=True),
     ("what",),
+)
+define(
+    "runtime.lapack",
+    """(arrays) -> arrays: calls a Fortran `routine` once for each index of the arrays' first axis.
+    `arguments` has a word for each of its arguments: a letter; an integer; `read`, the next operand;
+    `result`, the next result, zeroed; `update`, the next result, which starts as a copy of the next
+    operand; `scratch:BYTES`; or `work:DTYPE`, a workspace and its length, as the routine asks.
+    Optional: `largest`, a bound on those lengths.""",
+    COMPUTES,
+    ("routine", "arguments"),
 )

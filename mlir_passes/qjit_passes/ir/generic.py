@@ -22,6 +22,9 @@ from qjit_passes.ir.types import I1, INDEX, Shape, element_of, is_array, shape_o
 
 Access = tuple[int | None, ...]
 
+LARGE_CONTRACTION = 2048
+"""From this many multiplications on, BLAS is faster than loops in line."""
+
 _SUMS_OF_PRODUCTS = {("arith.mulf", "arith.addf"), ("complex.mul", "complex.add")}
 
 

@@ -14,6 +14,7 @@ from qjit_passes.llvm import (  # noqa: F401  (they enter their rules)
     access,
     buffers,
     complexes,
+    fortran,
     generics,
     runtime,
     tape,

@@ -8,8 +8,11 @@ from functools import cache
 
 from xdsl.ir import Attribute
 
-from qjit_passes.ir.types import F32, F64, Shape, dtype_of, is_array, kind_of, real_type
+from qjit_passes.ir.types import F32, F64, Shape, bytes_of, dtype_of, is_array, kind_of, real_type
+from qjit_passes.llvm import flow
 from qjit_passes.llvm.terms import BYTES, Pair, Term, Value, literal, vector_type
+
+_SHORTEST_RUN = 4  # shorter rows are copied an element at a time
 
 
 @cache
@@ -119,3 +122,36 @@ def copy(source: Term, destination: Term, size: int) -> None:
     """Copies bytes between blocks that are apart or else the same."""
     if size:
         source.code.line(f"call void @llvm.memcpy({destination}, {source}, i64 {size}, i1 false)")
+
+
+def clear(destination: Term, size: int) -> None:
+    if size:
+        destination.code.line(f"call void @llvm.memset({destination}, i8 0, i64 {size}, i1 false)")
+
+
+def copy_strided(
+    source: Term, destination: Term, element: Attribute, axes: Sequence[tuple[int, int, int]]
+) -> None:
+    """Copies elements. An axis is its extent, its stride in the source, and in the destination."""
+    width = bytes_of(element)
+    loops = [axis for axis in axes if axis[0] != 1]
+    run = 1
+    while loops and loops[-1][1:] == (run, run) and run * loops[-1][0] >= _SHORTEST_RUN:
+        run *= loops.pop()[0]
+
+    def nest(depth: int, read: Term, write: Term) -> flow.Values:
+        if depth < len(loops):
+            count, first, second = loops[depth]
+            flow.counted(
+                source.code,
+                count,
+                (),
+                lambda i: nest(depth + 1, read + i * first, write + i * second),
+            )
+        elif run == 1:
+            store(load(source, element, read), destination, write)
+        else:
+            copy(advance(source, read * width), advance(destination, write * width), run * width)
+        return ()
+
+    nest(0, _term(source, 0), _term(source, 0))

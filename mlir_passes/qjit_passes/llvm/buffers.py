@@ -3,13 +3,12 @@
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.types import bytes_of, element_of, shape_of, size_of
-from qjit_passes.llvm import access, flow
+from qjit_passes.ir.types import bytes_of, element_of, shape_of
+from qjit_passes.llvm import access
 from qjit_passes.llvm.emitter import Emitter, rule
+from qjit_passes.llvm.kernels import copy_strided
 from qjit_passes.llvm.scalars import enter_formulas
 from qjit_passes.llvm.terms import Term, Value
-
-_SHORTEST_COPY = 4  # shorter rows are moved an element at a time
 
 enter_formulas(
     {
@@ -89,28 +88,8 @@ def _copy(e: Emitter, op: Operation) -> None:
 @rule("memory.write_slice")
 def _write_slice(e: Emitter, op: Operation) -> None:
     source, destination, *offsets = op.operands
-    if not size_of(source):
-        return
     shape, element = shape_of(source), element_of(source)
-    width = bytes_of(element)
-    strides = zip(attribute(op, "strides"), access.row_major(shape_of(destination)), strict=True)
-    axes = zip(shape, access.row_major(shape), (a * b for a, b in strides), strict=True)
-    loops = [axis for axis in axes if axis[0] > 1]
-    run = 1
-    while loops and loops[-1][2] == run and run * loops[-1][0] >= _SHORTEST_COPY:
-        run *= loops.pop()[0]
-
-    def nest(depth: int, read: Term, write: Term) -> flow.Values:
-        if depth < len(loops):
-            count, read_step, write_step = loops[depth]
-            flow.counted(
-                e, count, (), lambda i: nest(depth + 1, read + i * read_step, write + i * write_step)
-            )
-        elif run == 1:
-            access.store(access.load(e[source], element, read), e[destination], write)
-        else:
-            start = access.advance(e[source], read * width)
-            access.copy(start, access.advance(e[destination], write * width), run * width)
-        return ()
-
-    nest(0, e.integer(0), _position(e, destination, offsets))
+    steps = zip(attribute(op, "strides"), access.row_major(shape_of(destination)), strict=True)
+    axes = [*zip(shape, access.row_major(shape), (a * b for a, b in steps), strict=True)]
+    start = access.advance(e[destination], _position(e, destination, offsets) * bytes_of(element))
+    copy_strided(e, op, e[source], start, element, axes)

@@ -1,49 +1,46 @@
-"""The rule for `linalg.generic`: in line or as a kernel of its own, optimised or not.
-
-Kernels with the same text are one function, so repeated array operations compile once.
-"""
+"""The rule for `linalg.generic`: a library call, loops in line, or a kernel."""
 
 from xdsl.ir import Operation
 
+from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.generic import Generic
-from qjit_passes.llvm.code import COLD
+from qjit_passes.ir.types import bytes_of
+from qjit_passes.llvm import access
+from qjit_passes.llvm.contractions import call_blas
 from qjit_passes.llvm.emitter import Emitter, rule
+from qjit_passes.llvm.kernels import outline
 from qjit_passes.llvm.nest import Nest
 from qjit_passes.llvm.plan import HOT
 from qjit_passes.llvm.schedule import schedule, weight
-from qjit_passes.llvm.terms import Term, parts, regroup
+from qjit_passes.llvm.terms import Value
 
 _TINY = 64  # points; in optimised code, a call would cost as much as the work
 
 
-def _outline(e: Emitter, generic: Generic, hot: bool) -> None:
-    kernel = Emitter(e.unit, e.plan, hot)
-    arguments, parameters = [e.context], [kernel.context]
-    arrays = [operand.array for operand in generic.operands]
-    for value in dict.fromkeys([*arrays, *generic.captured()]):
-        inner = []
-        for term in parts(e[value]):
-            # Numbers are worth more to the optimiser than sharing is; cold code has no use for them.
-            if hot and term.type != "ptr" and not term.text.startswith("%"):
-                inner.append(Term(kernel, term.type, term.text))
-                continue
-            inner.append(Term(kernel, term.type, kernel.fresh()))
-            arguments.append(term)
-            parameters.append(inner[-1])
-        (kernel[value],) = regroup(inner, [e[value]])
-    Nest(kernel, generic, schedule(generic, e.unit.vector_bytes if hot else None)).emit()
-    kernel.line("ret void")
-    definition = kernel.definition([str(p) for p in parameters], "noinline" if hot else COLD)
-    e.invoke(e.unit.define("kernel", "void", definition), "void", arguments)
+def _clears(generic: Generic) -> bool:
+    if not generic.is_map or generic.steps:
+        return False
+    value = constant_value(generic.yielded[0])
+    return value == 0 and "-" not in repr(value)
 
 
 @rule("linalg.generic")
 def _generic(e: Emitter, op: Operation) -> None:
     generic = Generic(op)
-    if not generic.work:
+    if not generic.work or (generic.is_contraction and call_blas(e, generic)):
+        return
+    if _clears(generic):
+        access.clear(e[op.operands[-1]], bytes_of(op.operands[-1]))
         return
     hot = generic.work * weight(generic) * e.plan.runs(op) >= HOT
+    loops = schedule(generic, e.unit.vector_bytes if hot else None)
     if generic.work == 1 or (e.optimised and generic.work <= _TINY):
-        Nest(e, generic, schedule(generic, e.unit.vector_bytes if hot else None)).emit()
-    else:
-        _outline(e, generic, hot)
+        Nest(e, generic, loops).emit()
+        return
+    used = list(dict.fromkeys([*op.operands, *generic.captured()]))
+
+    def body(kernel: Emitter, *values: Value) -> None:
+        kernel.bind(used, values)
+        Nest(kernel, generic, loops).emit()
+
+    outline(e, [e[value] for value in used], hot, body)

@@ -82,7 +82,9 @@ def _loops(generic: Generic) -> list[Loop]:
     for dimension, extent in enumerate(generic.domain):
         if extent == 1:
             continue
-        strides = tuple(stride(o, dimension) * u for o, u in zip(generic.operands, used, strict=True))
+        strides = tuple(
+            stride(o, dimension) * u for o, u in zip(generic.operands, used, strict=True)
+        )
         if (
             loops
             and named.isdisjoint((loops[-1].dimension, dimension))
@@ -107,7 +109,9 @@ def _slope(op: Operation, slopes: list[int | None], dimension: int) -> int | Non
     if op.name == "arith.muli":
         factor = constant_value(op.operands[0 if known[1] else 1])
         return None if factor is None else factor * sum(known)
-    return known[0] if op.name == "arith.index_cast" and op.results[0].type in (I64, INDEX) else None
+    return (
+        known[0] if op.name == "arith.index_cast" and op.results[0].type in (I64, INDEX) else None
+    )
 
 
 def _body_strides(generic: Generic, loop: Loop) -> dict[Operation, int | None]:

@@ -133,7 +133,10 @@ def _remainder_range(x: Range, y: Range) -> Range | None:
 
 
 _RANGES: dict[str, Callable[..., Range | None]] = {
-    **{f"arith.{n}": _corners(_EVALUATE[f"arith.{n}"]) for n in "addi subi muli minsi maxsi".split()},
+    **{
+        f"arith.{n}": _corners(_EVALUATE[f"arith.{n}"])
+        for n in "addi subi muli minsi maxsi".split()
+    },
     **dict.fromkeys(("arith.remsi", "arith.remui"), _remainder_range),
     **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), _same),
     "arith.select": lambda _, x, y: (min(x[0], y[0]), max(x[1], y[1])),

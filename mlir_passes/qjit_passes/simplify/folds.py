@@ -30,7 +30,9 @@ def _extract(b: Builder, op: Operation) -> Values | None:
         if list(update.operands[2:]) == indices:
             return [update.operands[0]]
         there = [constant_value(index) for index in update.operands[2:]]
-        if not any(None not in pair and pair[0] != pair[1] for pair in zip(where, there, strict=True)):
+        if not any(
+            None not in pair and pair[0] != pair[1] for pair in zip(where, there, strict=True)
+        ):
             return None
         array = update.operands[1]  # only a known value will be taken from the older array
     shape = shape_of(array)
@@ -86,7 +88,9 @@ def _if(b: Builder, op: Operation) -> Values | None:
     known, blocks = constant_value(op.operands[0]), blocks_of(op)
     if known is not None:
         return _inline(b, blocks[not known], ())
-    for result, first, second in zip(op.results, *(terminator(x).operands for x in blocks), strict=True):
+    for result, first, second in zip(
+        op.results, *(terminator(x).operands for x in blocks), strict=True
+    ):
         if first is second and not is_mutable(first):
             result.replace_all_uses_with(first)
     return None

@@ -18,14 +18,11 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import CONTROL_FLOW
-from qjit_passes.ir.generic import Generic, full, identity
+from qjit_passes.ir.generic import LARGE_CONTRACTION, Generic, full, identity
 from qjit_passes.ir.module import walk
 from qjit_passes.ir.types import INDEX, is_tensor, shape_of
 from qjit_passes.simplify.arithmetic import maker
 from qjit_passes.simplify.splice import Indices, follow, reindexed, splice, unwrapped
-
-LARGE_CONTRACTION = 2048
-"""From this many products on, a contraction keeps its form."""
 
 _LARGEST_BODY = 64  # ops; beyond it registers run out, and so would Python's stack
 _LARGEST_MOVE = 12
@@ -191,7 +188,11 @@ class _Chains(_Function):
             elif user in self.generics and use.index < len(self.generics[user].inputs):
                 root, point = self.places[user]
                 indices = follow(self.generics[user].inputs[use.index].access, point)
-                yield None if self.keeps_form(user) else _Place(root, reindexed(indices, array, array))
+                yield (
+                    None
+                    if self.keeps_form(user)
+                    else _Place(root, reindexed(indices, array, array))
+                )
             else:
                 yield None
 
