@@ -1,5 +1,7 @@
-"""Every test runs with the memory checker on."""
+"""Every test runs with the memory checker on, and with a cache of its own in the checkout."""
 
 import os
+from pathlib import Path
 
 os.environ["QJIT_CHECK_MEMORY"] = "1"
+os.environ.setdefault("QJIT_CACHE_DIR", str(Path(__file__).parents[1] / ".qjit_cache"))
