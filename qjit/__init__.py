@@ -2,10 +2,13 @@
 
 from importlib.metadata import version as _version
 
-from qjit import debug
+from qjit import debug, passes
 from qjit.compiled import QJIT, qjit
 from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from qjit.mitigation import mitigate_with_zne
 from qjit.parallel import compile_all
+from qjit.passes import pipeline
+from qjit_frontend.autograph import AutoGraphError, autograph_source, disable_autograph, run_autograph
 from qjit_frontend.classical import (
     accelerate,
     cond,
@@ -17,26 +20,37 @@ from qjit_frontend.classical import (
     vmap,
     while_loop,
 )
+from qjit_frontend.quantum import adjoint, ctrl, measure
 from qjit_runtime.errors import CompileError, DifferentiableCompileError
 
 __version__ = _version("qjit")
 
 __all__ = [
     "QJIT",
+    "AutoGraphError",
     "CompileError",
     "DifferentiableCompileError",
     "accelerate",
+    "adjoint",
+    "autograph_source",
     "compile_all",
     "cond",
+    "ctrl",
     "debug",
     "debug_assert",
+    "disable_autograph",
     "for_loop",
     "grad",
     "hessian",
     "jacobian",
     "jvp",
+    "measure",
+    "mitigate_with_zne",
+    "passes",
+    "pipeline",
     "pure_callback",
     "qjit",
+    "run_autograph",
     "subroutine",
     "switch",
     "value_and_grad",

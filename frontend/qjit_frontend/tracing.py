@@ -11,6 +11,8 @@ import jax
 from jax.core import Tracer
 from jax.tree_util import PyTreeDef
 
+from qjit_frontend.source import raising_line, with_line
+
 # Results are float64 by default, and with x64 off `jnp.array(0.1)` would have lost its digits
 # before it reached us.
 jax.config.update("jax_enable_x64", True)
@@ -125,20 +127,59 @@ def abstract(value: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
+BODY_WRAPPERS: list[Callable[[Callable[..., Any]], Callable[..., Any]]] = []
+"""Applied to each function just before it is traced: buffered gates must stay on their side."""
+
+
 def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = "") -> Traced:
     """Traces `function(*arguments)`, for flat values or avals. It may return any pytree."""
     trees = []
+    name = name or name_of(function)
+    for wrap in BODY_WRAPPERS:
+        function = wrap(function)
 
     def flat(*values: Any) -> list[Any]:  # a new object each time, so JAX never reuses a trace
         leaves, tree = jax.tree.flatten(function(*values))
         trees.append(tree)
         return leaves
 
-    flat.__name__ = flat.__qualname__ = name or name_of(function)
+    flat.__name__ = flat.__qualname__ = name
     closed = jax.make_jaxpr(flat)(*map(abstract, arguments))
     constants = [None if isinstance(value, Tracer) else value for value in closed.consts]
     closure = [value for value in closed.consts if isinstance(value, Tracer)]
     return Traced(Function(flat.__name__, closed.jaxpr, constants), closure, trees[0])
+
+
+class Retrace(BaseException):
+    """Asks for the capture to start again, with the entries of a dict in its cache."""
+
+
+_ADVICE = {
+    jax.errors.TracerBoolConversionError: (
+        "Python cannot branch on a value that is known only at run time; "
+        "pass autograph=True to qjit, or use qjit.cond or qjit.while_loop"
+    ),
+    jax.errors.TracerIntegerConversionError: (
+        "Python needs an integer here, and this one is known only at run time; for a loop, pass "
+        "autograph=True to qjit or use qjit.for_loop; else index a JAX array, or make it static"
+    ),
+}
+
+
+def trace_program(function: Callable[..., Any], avals: Sequence[Any], name: str) -> Traced:
+    """Traces a whole program for this compiler."""
+    entries: dict[Hashable, Any] = {}
+    while True:
+        try:
+            with capturing(), setting(CONVERTER, None):
+                capture_cache().update(entries)
+                return trace(function, avals, name)
+        except Retrace as request:
+            (entries,) = request.args
+        except tuple(_ADVICE) as error:
+            error.args = (f"{_ADVICE[type(error)]}.\n{error}",)
+            with_line(error, raising_line(error.__traceback__))
+            raise
 
 
 def rebind(equation: Any, *operands: Any) -> list[Any]:

@@ -1,1 +1,20 @@
-"""The quantum language: QNodes, operators and measurements."""
+"""The quantum language: QNodes, operators and measurements.
+
+`qnodes` takes a call, `recorder` traces its gates, `planning` and `execution` build the code
+around them, and `translation` and `expansion` make the `quantum` dialect of it.
+"""
+
+from qjit_frontend import patches
+from qjit_frontend.quantum import elements, operators, templates, translation  # noqa: F401  (rules)
+from qjit_frontend.quantum.midcircuit import measure
+from qjit_frontend.quantum.modifiers import adjoint, ctrl
+from qjit_frontend.quantum.primitives import has_gates
+from qjit_frontend.quantum.qnodes import call_qnode, default_passes
+from qjit_frontend.quantum.recorder import flush, is_staging
+
+__all__ = ["adjoint", "ctrl", "default_passes", "flush", "has_gates", "is_staging", "measure"]
+
+patches.restore_jax_names()
+patches.separate_queues_by_thread()
+patches.intercept_qnodes(call_qnode)
+patches.intercept_indexing(elements.index, elements.is_fast)

@@ -1,0 +1,110 @@
+"""Every change that this compiler makes to PennyLane's or JAX's own objects, with its reason.
+
+Each is permanent and leaves code outside a capture as it was, so there is nothing to undo and no
+window in which another thread sees something else.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.extend.core
+import pennylane as qml
+from jax.interpreters.partial_eval import DynamicJaxprTracer
+from pennylane.queuing import AnnotatedQueue, QueuingManager
+
+from qjit_frontend.tracing import is_capturing
+
+
+def restore_jax_names() -> None:
+    """PennyLane 0.45 calls two functions that JAX 0.10 deprecates and later versions lack."""
+
+    def is_concrete(value: Any) -> bool:
+        return not isinstance(value, jax.core.Tracer) or value.to_concrete_value() is not None
+
+    vars(jax.core).setdefault("is_concrete", is_concrete)
+    vars(jax.core).setdefault("concrete_or_error", jax.extend.core.concrete_or_error)
+
+
+class _Queues(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+def separate_queues_by_thread() -> None:
+    """PennyLane has one stack of queues for the whole process.
+
+    Another thread's gates would land in our circuit, and its `stop_recording` would drop ours.
+    """
+    queues = _Queues()
+    queues.stack = QueuingManager._active_contexts
+
+    @contextmanager
+    def set_aside() -> Iterator[None]:
+        saved, queues.stack = queues.stack, []
+        try:
+            yield
+        finally:
+            queues.stack = saved
+
+    def stop_recording(cls: Any) -> Iterator[None]:
+        with cls._set_aside():
+            yield
+
+    methods = {
+        "add_active_queue": lambda queue: queues.stack.append(queue),
+        "remove_active_queue": lambda: queues.stack.pop(),
+        "recording": lambda: bool(queues.stack),
+        "active_context": lambda: queues.stack[-1] if queues.stack else None,
+        "_set_aside": set_aside,
+    }
+    for name, method in methods.items():
+        setattr(QueuingManager, name, staticmethod(method))
+    # Many of PennyLane's functions were decorated with this one at import, so it changes in place.
+    QueuingManager.stop_recording.__wrapped__.__code__ = stop_recording.__code__
+    # The lock guarded the shared stack. Held while a circuit is traced, it could deadlock with the
+    # lock of a function that is being compiled.
+    AnnotatedQueue._lock = qml.tape.QuantumTape._lock = _NoLock()
+
+
+class _NoLock(nullcontext[None]):
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def intercept_qnodes(stage: Callable[[qml.QNode, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """PennyLane's compiler interface has no hook for a QNode that is called during a capture."""
+    plain = qml.QNode.__call__
+
+    @wraps(plain)
+    def call(self: qml.QNode, /, *args: Any, **kwargs: Any) -> Any:
+        return stage(self, args, kwargs) if is_capturing() else plain(self, *args, **kwargs)
+
+    qml.QNode.__call__ = call
+
+
+def intercept_indexing(
+    index: Callable[[Any, Any, Callable[..., Any]], Any], applies: Callable[[], bool]
+) -> None:
+    """`weights[k, i]` takes JAX ten times as long to trace as the gate that it is for.
+
+    While `applies()`, `index(tracer, key, plain)` stands in for indexing and for iteration.
+    """
+    plain_index, plain_iterate = DynamicJaxprTracer.__getitem__, DynamicJaxprTracer.__iter__
+
+    def get_item(self: Any, key: Any) -> Any:
+        return index(self, key, plain_index) if applies() else plain_index(self, key)
+
+    def iterate(self: Any) -> Iterator[Any]:
+        if applies() and getattr(self.aval, "shape", ()):
+            return iter([index(self, i, plain_index) for i in range(len(self))])
+        return plain_iterate(self)
+
+    DynamicJaxprTracer.__getitem__ = get_item  # type: ignore[method-assign]
+    DynamicJaxprTracer.__iter__ = iterate  # type: ignore[method-assign]

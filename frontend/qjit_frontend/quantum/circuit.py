@@ -1,0 +1,75 @@
+"""What is known of the QNode that is being translated: its settings, and where its wires are."""
+
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from pennylane.allocation import DynamicWire
+from pennylane.exceptions import WireError
+from xdsl.ir import Block, Operation, SSAValue
+
+from qjit_frontend.source import refusal
+from qjit_passes.ir.attributes import Line
+
+
+@dataclass(frozen=True)
+class Settings:
+    labels: tuple[Hashable, ...]
+    """The wires that measurements can see, in order."""
+    is_open: bool
+    """Whether the device has no wire count, so that work wires may be added."""
+    method: str
+    step: float
+    passes: tuple[str, ...]
+    batch: int | None
+    keeps_shots: bool = False
+    """Whether postselection forces its outcome, instead of discarding shots."""
+
+
+class Circuit:
+    """Qubits that are allocated on the way come after the visible ones."""
+
+    def __init__(self, settings: Settings, alloc: Operation, lane: SSAValue) -> None:
+        self.settings = settings
+        self.alloc = alloc
+        self.lane = lane
+        """Which of the broadcast circuits is running."""
+        self.start: Block | None = None
+        """The block of the quantum function's own code, which runs once from state 0."""
+        self.qubits = len(settings.labels)
+        self._positions = {label: i for i, label in enumerate(settings.labels)}
+        self._spare: list[int] = []
+        self._restored: set[Hashable] = set()
+
+    def position(self, label: Any, what: str, line: Line | None) -> int:
+        found = self._positions.get(label)
+        if found is not None:
+            return found
+        if isinstance(label, DynamicWire):
+            raise refusal(f"{what} acts on a wire that is not allocated", WireError, line)
+        if not self.settings.is_open:
+            wires = list(self.settings.labels)
+            message = f"{what} acts on wire {label!r}, but the device has only the wires {wires}"
+            raise refusal(message, WireError, line)
+        self._positions[label] = self.qubits
+        self.qubits += 1
+        return self.qubits - 1
+
+    def allocate(self, wires: Sequence[Hashable], restored: bool) -> None:
+        for wire in wires:
+            self._positions[wire] = self._spare.pop() if self._spare else self.qubits
+            self.qubits = max(self.qubits, self._positions[wire] + 1)
+        if restored:
+            self._restored.update(wires)
+
+    def deallocate(self, wires: Sequence[Hashable]) -> None:
+        """Only a qubit that is back in state 0 is used again."""
+        for wire in wires:
+            position = self._positions.pop(wire)
+            if wire in self._restored:
+                self._spare.append(position)
+
+
+CIRCUIT: ContextVar[Circuit] = ContextVar("circuit")
+current_circuit = CIRCUIT.get

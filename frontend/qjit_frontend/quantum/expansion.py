@@ -1,0 +1,226 @@
+"""Reduces any operator to the simulator's gates, matrices and scopes.
+
+An operator that is not a gate has a rule in `RULES`, or else PennyLane's decomposition, or else
+its matrix. This runs while the circuit is translated, in a trace of its own, because an operator
+is queued before it is fully built and may be taken off the queue much later.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+from jax import lax
+from jax.core import Tracer
+from pennylane.exceptions import OperatorPropertyUndefined
+from pennylane.queuing import AnnotatedQueue
+
+from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.native import as_gate
+from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Start, as_array, positions
+from qjit_frontend.source import refusal, with_line
+from qjit_passes.ir.attributes import Line
+from qjit_passes.quantum.gates import Gate
+
+Rule = Callable[["Expander", Any], None]
+
+RULES: dict[type, Rule] = {}
+"""Also for subclasses, unless they are a user's and define a decomposition or a matrix."""
+
+WIDEST_MATRIX = 12
+_LONGEST_UNROLLED = 2
+NEEDS_CONCRETE_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+_DEFINITIONS = {"decomposition", "compute_decomposition", "matrix", "compute_matrix"}
+
+
+def expands(*kinds: type) -> Callable[[Rule], Rule]:
+    """Enters the decorated function as the rule of these operators."""
+
+    def enter(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(kinds, function))
+        return function
+
+    return enter
+
+
+def _is_users(kind: type) -> bool:
+    return not kind.__module__.startswith("pennylane.")
+
+
+def _rule_for(kind: type) -> Rule:
+    for base in kind.__mro__:
+        if base in RULES:
+            return RULES[base]
+        if _is_users(base) and not _DEFINITIONS.isdisjoint(vars(base)):
+            break
+    return Expander.decompose
+
+
+class Expander:
+    """Binds the primitives for operators, gathering consecutive gates into one equation."""
+
+    def __init__(self, line: Line | None, repeats: bool) -> None:
+        self.line = line
+        self.repeats = repeats
+        """Whether this code may run more than once on the register."""
+        self._pending: list[Entry] = []
+
+    def apply(self, *ops: Any) -> None:
+        for op in ops:
+            gate = op if type(op) is Gate else as_gate(op)
+            if gate is None:
+                _rule_for(type(op))(self, op)
+            else:
+                self._pending.append(Entry(gate, self.line))
+
+    def gate(self, name: str, wires: Iterable[Any], *parameters: Any, word: str = "") -> None:
+        numbers = tuple(p if isinstance(p, Tracer) or np.ndim(p) else float(p) for p in parameters)
+        self.apply(Gate(name, numbers, tuple(wires), word=word))
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, []
+        primitives.apply(pending)
+
+    def decompose(self, op: Any) -> None:
+        """Where a user's operator has a matrix too, that is its meaning, as on `default.qubit`."""
+        has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
+        if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
+            try:
+                parts = op.decomposition()
+            except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
+                if not has_matrix:
+                    raise self._cannot(op, error) from error
+            else:
+                self.apply(*parts)
+                return
+        self.matrix(op.matrix(), op.wires, op.name)
+
+    def _cannot(self, op: Any, error: Exception) -> Exception:
+        if isinstance(error, NEEDS_CONCRETE_VALUE):
+            return self.refusal(
+                f"{op.name} needs parameters and wires that are known when compiling"
+            )
+        return self.refusal(f"{op.name} has no decomposition, and no matrix of a workable size")
+
+    def refusal(self, message: str, *kind: type[Exception]) -> Exception:
+        return refusal(message, *kind, line=self.line)  # type: ignore[misc]
+
+    def unbatched(self, value: Any, rank: int, what: str) -> Any:
+        """With broadcasting, the row of a parameter that belongs to the running circuit."""
+        if np.ndim(value) <= rank:
+            return value
+        (lane,) = primitives.lane_p.bind(size=len(value), what=what, results=(INTEGER,))
+        return lax.dynamic_index_in_dim(value, lane, keepdims=False, allow_negative_indices=False)
+
+    def _entries(self, entries: Any, wires: Sequence[Any], what: str, rank: int) -> Any:
+        entries = self.unbatched(as_array(entries, np.complex128), rank, what)
+        expected = (2 ** len(wires),) * rank
+        if entries.shape != expected:
+            message = (
+                f"{what} on {len(wires)} wires needs the shape {expected}, not {entries.shape}"
+            )
+            raise self.refusal(message, ValueError)
+        self.flush()
+        return entries
+
+    def matrix(self, entries: Any, wires: Sequence[Any], what: str, diagonal: bool = False) -> None:
+        entries = self._entries(entries, wires, what, 1 if diagonal else 2)
+        places, shape = positions(wires, what, self.line), "diagonal" if diagonal else "matrix"
+        primitives.instruction("matrix", entries, places, line=self.line, shape=shape, what=what)
+
+    def prepare(self, state: Any, wires: Sequence[Any], what: str) -> None:
+        state = self._entries(state, wires, what, 1)
+        places = positions(wires, what, self.line)
+        primitives.prepare_p.bind(state, places, what=what, line=self.line)
+
+    def check(self, condition: Any, message: str) -> None:
+        if isinstance(condition, Tracer):
+            primitives.check(condition, message, self.line)
+        elif not condition:
+            raise self.refusal(message, ValueError)
+
+    def start(self, scope: Start) -> None:
+        self.flush()
+        if scope.wires is None:
+            primitives.instruction("adjoint", line=self.line)
+        else:
+            values = as_array(as_array(scope.values, np.bool_), np.int64)
+            places = positions(scope.wires, "ctrl", self.line)
+            primitives.instruction("control", places, values, line=self.line)
+
+    def end(self, scope: End) -> None:
+        self.flush()
+        primitives.instruction("end_control" if scope.controlled else "end_adjoint", line=self.line)
+
+    @contextmanager
+    def inside(self, scope: Start) -> Iterator[None]:
+        self.start(scope)
+        yield
+        self.end(End(scope.wires is not None))
+
+    def _body(self, body: Callable[..., None]) -> Callable[..., None]:
+        self.flush()
+
+        def traced(*arguments: Any) -> None:
+            repeats, self.repeats = self.repeats, True
+            body(*arguments)
+            self.flush()
+            self.repeats = repeats
+
+        return traced
+
+    def repeat(self, count: Any, body: Callable[[], None]) -> None:
+        if not isinstance(count, Tracer) and count <= 1:
+            return body() if count == 1 else None
+        traced = self._body(body)
+        return lax.fori_loop(0, count, lambda *_: traced(), None)
+
+    def for_each(self, body: Callable[..., None], *arrays: Any) -> None:
+        """Calls `body` with each row of the arrays, in a compiled loop unless they are very few."""
+        if len(arrays[0]) <= _LONGEST_UNROLLED:
+            for rows in zip(*arrays, strict=True):
+                body(*rows)
+        else:
+            traced = self._body(body)
+            lax.scan(lambda _, rows: (None, traced(*rows)), None, arrays)
+
+    def when(self, condition: Any, body: Callable[[], None]) -> None:
+        if isinstance(condition, Tracer):
+            lax.cond(condition, self._body(body), lambda: None)
+        elif condition:
+            body()
+
+
+RULES.update({Start: Expander.start, End: Expander.end})
+
+
+def expand(items: Iterable[tuple[Any, Line | None]], repeats: bool) -> None:
+    """Binds the primitives for operators, each of which comes with its source line."""
+    out = Expander(None, repeats)
+    # Decompositions queue what they make, and take their plain Python paths under a queue.
+    with AnnotatedQueue():
+        for item, out.line in items:
+            try:
+                out.apply(item)
+            except Exception as error:
+                raise with_line(error, out.line) from error.__cause__
+        out.flush()
+
+
+def expand_preparation(state: Any, wires: Sequence[Any], what: str, line: Line | None) -> None:
+    """The circuit that takes state 0 to `state`, as PennyLane applies it to any other state."""
+    out, numbers = Expander(line, repeats=True), jnp if isinstance(state, Tracer) else np
+    norm = numbers.sum(numbers.abs(state) ** 2)
+    out.check(~(abs(norm - 1) > 1e-6), f"{what} needs a state of norm 1")
+    with AnnotatedQueue():
+        out.apply(
+            *qml.MottonenStatePreparation.compute_decomposition(state, qml.wires.Wires(wires))
+        )
+    out.flush()

@@ -1,0 +1,193 @@
+"""Rules for matrices, states, and operators that are made of other operators."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+from jax.core import Tracer
+from pennylane.allocation import Allocate, Deallocate
+from pennylane.exceptions import DeviceError, PowUndefinedError
+from pennylane.operation import Channel
+from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow, Prod
+from pennylane.tape import QuantumScript
+
+from qjit_frontend.quantum.circuit import current_circuit
+from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE, WIDEST_MATRIX, Expander, expands
+from qjit_frontend.quantum.frozen import tracers_in
+from qjit_frontend.quantum.observables import Word, pauli_terms
+from qjit_frontend.quantum.primitives import Qubit, Start, as_array, positions
+
+
+@expands(qml.Barrier, qml.WireCut, qml.Snapshot)
+def _marker(out: Expander, op: Any) -> None:
+    """These leave the state as it is."""
+
+
+@expands(QuantumScript)
+def _tape(out: Expander, tape: Any) -> None:
+    out.apply(*tape.operations)
+
+
+@expands(Channel, qml.QubitDensityMatrix)
+def _channel(out: Expander, op: Any) -> None:
+    message = f"{op.name} makes a mixed state, which needs a device such as default.mixed"
+    raise out.refusal(message, DeviceError)
+
+
+@expands(qml.QubitUnitary)
+def _unitary(out: Expander, op: Any) -> None:
+    out.matrix(op.data[0], op.wires, op.name)
+
+
+@expands(qml.DiagonalQubitUnitary)
+def _diagonal(out: Expander, op: Any) -> None:
+    out.matrix(op.data[0], op.wires, op.name, diagonal=True)
+
+
+@expands(qml.SpecialUnitary, qml.BlockEncode)
+def _by_matrix(out: Expander, op: Any) -> None:
+    out.matrix(op.matrix(), op.wires, op.name)
+
+
+@expands(qml.PCPhase)
+def _projector_controlled_phase(out: Expander, op: Any) -> None:
+    inside, size = op.hyperparameters["dimension"]
+    angle = out.unbatched(op.data[0], 0, op.name)
+    phases = qml.math.exp(1j * angle * np.where(np.arange(size) < inside, 1, -1))
+    out.matrix(phases, op.wires, op.name, diagonal=True)
+
+
+@expands(qml.StatePrep)
+def _state(out: Expander, op: Any) -> None:
+    state = op.data[0]
+    out.prepare(state.toarray()[0] if hasattr(state, "toarray") else state, op.wires, op.name)
+
+
+@expands(qml.MottonenStatePreparation)
+def _mottonen(out: Expander, op: Any) -> None:
+    """Its circuit depends only on the direction of the vector, and so must its derivative."""
+    state = out.unbatched(as_array(op.data[0], np.complex128), 1, op.name)
+    norm = qml.math.linalg.norm(state)
+    out.check(~(abs(norm - 1) > 1e-3), f"{op.name} needs a state of norm 1")
+    out.prepare(state / norm, op.wires, op.name)
+
+
+@expands(qml.BasisState)
+def _basis_state(out: Expander, op: Any) -> None:
+    bits = out.unbatched(as_array(op.data[0], np.int64), 1, op.name)
+    if not isinstance(bits, Tracer):
+        for wire, bit in zip(op.wires, bits, strict=True):
+            out.gate("PauliX" if bit else "Identity", [wire])
+        return
+
+    def set_bit(bit: Any, place: Any) -> None:
+        out.when(bit == 1, lambda: out.gate("PauliX", [Qubit(place)]))
+
+    out.check(jnp.all((bits == 0) | (bits == 1)), f"{op.name} needs a state of zeros and ones")
+    out.for_each(set_bit, bits, positions(op.wires, op.name, out.line))
+
+
+@expands(Allocate)
+def _allocate(out: Expander, op: Any) -> None:
+    if out.repeats and not op.restored and op.state == "zero":
+        raise out.refusal("Wires allocated in a loop, branch or subroutine need restored=True")
+    current_circuit().allocate(op.wires, op.restored)
+
+
+@expands(Deallocate)
+def _deallocate(out: Expander, op: Any) -> None:
+    current_circuit().deallocate(op.wires)
+
+
+@expands(Adjoint)
+def _adjoint(out: Expander, op: Any) -> None:
+    with out.inside(Start()):
+        out.apply(op.base)
+
+
+@expands(Controlled)
+def _controlled(out: Expander, op: Any) -> None:
+    with out.inside(Start(op.control_wires, op.control_values)):
+        out.apply(op.base)
+
+
+@expands(Prod)
+def _product(out: Expander, op: Any) -> None:
+    out.apply(*reversed(op.operands))
+
+
+@expands(Pow)
+def _power(out: Expander, op: Any) -> None:
+    z, base = op.z, op.base
+    is_whole = z.dtype.kind in "iu" if isinstance(z, Tracer) else np.all(np.round(z) == z)
+    if not is_whole and not tracers_in(op):
+        # The principal root, which differs from a scaled angle once that has wrapped round.
+        return _by_matrix(out, op) if op.has_matrix else out.decompose(op)
+    try:
+        parts = base.pow(z)
+    except (PowUndefinedError, *NEEDS_CONCRETE_VALUE):
+        if not is_whole:
+            return _fractional_power(out, op)
+    else:
+        return out.apply(*parts)
+    count = out.unbatched(as_array(z, np.int64), 0, op.name)
+    out.when(count > 0, lambda: out.repeat(count, lambda: out.apply(base)))
+    return out.when(count < 0, lambda: out.repeat(-count, lambda: out.apply(Adjoint(base))))
+
+
+def _fractional_power(out: Expander, op: Any) -> None:
+    matrix = qml.matrix(op.base)
+    values, vectors = (jnp if isinstance(matrix, Tracer) else np).linalg.eig(matrix)
+    powers = jnp.asarray(values, complex) ** out.unbatched(op.z, 0, op.name)
+    out.matrix((vectors * powers) @ qml.math.linalg.inv(vectors), op.wires, op.name)
+
+
+def rotate(out: Expander, word: Word, angle: Any) -> None:
+    """exp(-i angle/2 word)."""
+    letters = "".join(word.values())
+    if not letters:
+        out.gate("GlobalPhase", (), angle / 2)
+    elif len(letters) == 1:
+        out.gate(f"R{letters}", word, angle)
+    else:
+        out.gate("PauliRot", word, angle, word=letters)
+
+
+def _commute(words: list[Word]) -> bool:
+    if len(words) > 1 and tracers_in(words):
+        return False
+    return all(
+        sum(first.get(wire, letter) != letter for wire, letter in second.items()) % 2 == 0
+        for i, first in enumerate(words)
+        for second in words[:i]
+    )
+
+
+@expands(Exp)
+def _exponential(out: Expander, op: Any) -> None:
+    terms = pauli_terms(op.base)
+    coefficient = out.unbatched(as_array(op.coeff, np.complex128), 0, op.name)
+    if terms is not None and _commute(terms.words):
+        exponents = coefficient * terms.coefficients
+        is_unitary = ~(abs(exponents.real) > 1e-9).any()
+        is_evolution = isinstance(op, qml.ops.Evolution) and not np.iscomplexobj(op.param)
+        if is_evolution and not np.iscomplexobj(terms.coefficients):
+            is_unitary = True
+        is_small = len(op.wires) <= 2  # its matrix is cheap, and need not be unitary
+        if not is_small if isinstance(is_unitary, Tracer) else is_unitary:
+            out.check(is_unitary, f"{op.name} of a Pauli word needs an imaginary coefficient")
+            for word, angle in zip(terms.words, -2 * exponents.imag, strict=True):
+                rotate(out, word, angle)
+            return
+    if len(op.wires) > WIDEST_MATRIX or not op.base.has_matrix:
+        out.decompose(op)
+        return
+    generator = op.base.matrix(wire_order=op.wires)
+    if isinstance(generator, Tracer) or not np.allclose(generator, np.conj(generator).T):
+        out.matrix(qml.math.expm(coefficient * generator), op.wires, op.name)
+        return
+    values, vectors = np.linalg.eigh(generator)
+    out.matrix(vectors.conj().T, op.wires, op.name)
+    out.matrix(qml.math.exp(coefficient * values), op.wires, op.name, diagonal=True)
+    out.matrix(vectors, op.wires, op.name)

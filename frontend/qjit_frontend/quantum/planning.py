@@ -1,0 +1,217 @@
+"""Traces a quantum function, and decides from what it did how it is to be run."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pennylane as qml
+from jax.core import Tracer
+from jax.extend.core import Literal
+from pennylane.allocation import DynamicWire
+from pennylane.exceptions import QuantumFunctionError
+from pennylane.measurements import MeasurementProcess, Shots
+from pennylane.operation import Operator
+from pennylane.ops import MeasurementValue
+
+from qjit_frontend.quantum.circuit import Settings
+from qjit_frontend.quantum.execution import Outcomes, Plan, execute
+from qjit_frontend.quantum.frozen import Frozen, tracers_in
+from qjit_frontend.quantum.primitives import Entry, equations, has_gates
+from qjit_frontend.quantum.recorder import is_applied, recording
+from qjit_frontend.quantum.requests import Request, describe
+from qjit_frontend.quantum.sampling import PER_SHOT
+from qjit_frontend.quantum.shadows import SHADOWS
+from qjit_frontend.quantum.templates import RANKS
+from qjit_frontend.source import current_line, refusal, with_line
+from qjit_frontend.tracing import Function, trace
+from qjit_passes.ir.attributes import Line
+from qjit_passes.quantum.gates import Gate
+from qjit_runtime.errors import CompileError
+
+_SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
+_DEFAULT_STEP = 1e-6
+
+
+class UnknownWiresError(CompileError):
+    """Wires are known only at run time, on a device that does not say how many it has."""
+
+
+def is_result(leaf: Any) -> bool:
+    """Where to stop flattening what a quantum function returns."""
+    return isinstance(leaf, MeasurementProcess | Operator | MeasurementValue)
+
+
+def _batch_size(item: Any) -> int | None:
+    if type(item) is Gate:
+        sizes = [len(p) for p in item.parameters if type(p) is not float and p.shape]
+        return sizes[0] if sizes else None
+    if type(item) in RANKS:
+        return len(item.data[0]) if np.ndim(item.data[0]) > RANKS[type(item)] else None
+    if isinstance(item, qml.ops.SymbolicOp) and item.batch_size is None:
+        return _batch_size(item.base)
+    return getattr(item, "batch_size", None)
+
+
+def _entries(steps: Sequence[Any]) -> Iterator[Entry]:
+    runs = [step.params["run"] for step in steps if step.primitive.name == "operators"]
+    return (entry for run in runs for entry in run.entries)
+
+
+def batch_size(steps: Sequence[Any]) -> int | None:
+    """The length of the leading axis with which the operators of these equations broadcast."""
+    batch = None
+    for entry in _entries(steps):
+        try:
+            size = _batch_size(entry.item)
+        except ValueError as error:
+            raise with_line(error, entry.line) from None
+        if size is not None and batch not in (None, size):
+            message = f"{entry.item.name} has a batch of {size} parameters, after one of {batch}"
+            raise refusal(message, ValueError, entry.line)
+        batch = batch if size is None else size
+    return batch
+
+
+def _wires_used(steps: Sequence[Any]) -> Iterator[Any]:
+    for step in steps:
+        if step.primitive.name == "positions":
+            yield from step.params["wires"].labels
+        elif step.primitive.name == "operators":
+            for entry in step.params["run"].entries:
+                if is_applied(entry.item):
+                    yield from getattr(entry.item, "wires", None) or ()
+
+
+def _labels(steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable, ...]:
+    """The wires of a device that has no count, in PennyLane's order."""
+    applied = dict.fromkeys(w for w in _wires_used(steps) if not isinstance(w, DynamicWire))
+    labels = applied | dict.fromkeys(wire for request in requests for wire in request.wires)
+    if tracers_in(list(labels)):
+        message = "A wire is known only at run time, so the device needs a number of wires"
+        raise refusal(message, UnknownWiresError)
+    is_standard = all(wires.keys() == set(range(len(wires))) for wires in (applied, labels))
+    return tuple(range(len(labels)) if is_standard else labels)
+
+
+def _method(qnode: qml.QNode, shots: Shots) -> tuple[str, float]:
+    name = str(getattr(qnode.diff_method, "__name__", qnode.diff_method))
+    if name.startswith("finite"):
+        return "finite-diff", float(qnode.gradient_kwargs.get("h", _DEFAULT_STEP))
+    return "parameter-shift" if shots or name.startswith(_SHIFT_METHODS) else "adjoint", 0.0
+
+
+def _random_results(function: Function) -> set[int]:
+    """The positions of the results that may depend on a mid-circuit measurement."""
+    random: set[int] = set()
+    for equation in function.jaxpr.eqns:
+        measures = has_gates(equation) and any(
+            step.primitive.name == "measure" for step in equations([equation])
+        )
+        if measures or not random.isdisjoint(map(id, equation.invars)):
+            random.update(map(id, equation.outvars))
+    results = enumerate(function.jaxpr.outvars)
+    return {i for i, atom in results if not isinstance(atom, Literal) and id(atom) in random}
+
+
+def _outcomes(
+    qnode: qml.QNode, shots: Shots, measures: Sequence[Any], needs_one_branch: bool
+) -> Outcomes:
+    method = qnode.execute_kwargs["mcm_method"]
+    if method == "one-shot" and not shots:
+        raise refusal("The mcm_method 'one-shot' needs shots", ValueError)
+    if not measures:
+        return Outcomes.NONE
+    if method == "single-branch-statistics":
+        return Outcomes.ONE_TRAJECTORY
+    averages = method in ("deferred", "tree-traversal") or all(m["averaged"] for m in measures)
+    if shots or (averages and not needs_one_branch):
+        return Outcomes.ALL_BRANCHES
+    return Outcomes.ONE_TRAJECTORY
+
+
+def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
+    kind, line = request.kind, request.line
+    if kind in PER_SHOT or kind in SHADOWS:
+        if not shots:
+            message = f"{kind} needs shots; set them with qml.set_shots"
+            raise refusal(message, QuantumFunctionError, line)
+        if isinstance(shots.total_shots, Tracer):
+            raise refusal(f"{kind} needs a number of shots that is known when compiling", line=line)
+    if outcomes is Outcomes.ALL_BRANCHES and (kind in SHADOWS or kind == "state"):
+        raise refusal(f"{kind} cannot follow mid-circuit measurements with shots", line=line)
+
+
+def simulate(
+    qnode: qml.QNode,
+    function: Callable[[], Any],
+    name: str,
+    shots: Shots,
+    passes: tuple[str, ...] = (),
+) -> Any:
+    """What a quantum function returns, with results in place of its measurements.
+
+    With a shot vector, a tuple of those.
+    """
+    line, seen = current_line(), {}
+
+    def body() -> list[Any]:
+        with recording() as recorder:
+            leaves, seen["tree"] = jax.tree.flatten(function(), is_result)
+            recorder.flush()
+            lines: list[Line | None] = [recorder.line_of(leaf) or line for leaf in leaves]
+            with qml.QueuingManager.stop_recording():
+                seen["requests"] = list(
+                    map(describe, leaves, lines, [recorder.value_of] * len(lines))
+                )
+        seen["frozen"] = Frozen(seen["requests"])
+        return seen["frozen"].operands
+
+    traced = trace(body, [], name)
+    requests, frozen = seen["requests"], seen["frozen"]
+    steps = equations(traced.function.jaxpr.eqns)
+    measures = [step.params for step in steps if step.primitive.name == "measure"]
+
+    random = _random_results(traced.function) if measures else set()
+    random_values = {
+        i
+        for i, request in enumerate(requests)
+        if request.kind == "value" and isinstance(request.value, Tracer)
+        if frozen.sources[id(request.value)].operand in random
+    }
+    kinds = {request.kind for request in requests}
+    outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
+
+    wires = qnode.device.wires
+    labels = _labels(steps, requests) if wires is None else wires.labels
+    for request in requests:
+        _check(request, shots, outcomes)
+        if request.is_of_wires and not request.wires:
+            request.wires = labels
+
+    selects = [measure["postselect"] is not None for measure in measures]
+    thins = bool(shots) and outcomes is Outcomes.ALL_BRANCHES and any(selects)
+    mode = qnode.execute_kwargs["postselect_mode"]
+    fills = thins and (mode == "fill-shots" or (mode is None and "sample" in kinds))
+    settings = Settings(
+        labels,
+        wires is None,
+        *_method(qnode, shots),
+        passes,
+        batch_size(steps),
+        fills and all(selects),
+    )
+    plan = Plan(
+        traced,
+        frozen,
+        requests,
+        settings,
+        line,
+        outcomes,
+        random_values,
+        discards=thins and not fills,
+        refills=fills and not settings.keeps_shots,
+    )
+    with qml.QueuingManager.stop_recording():
+        results = [seen["tree"].unflatten(leaves) for leaves in execute(plan, shots)]
+    return tuple(results) if shots.has_partitioned_shots else results[0]

@@ -1,0 +1,202 @@
+"""The JAX primitives of a circuit, and the functions that bind them.
+
+None of them names the register: they carry an effect, so equation order is program order, and the
+register is the one of the QNode that is being translated. Their rules are in `translation`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray, Tracer
+from jax.extend.core import Primitive
+
+from qjit_frontend.derivatives.primitive import make_transformable
+from qjit_frontend.quantum.frozen import Frozen
+from qjit_frontend.tracing import Function, Traced, effect
+from qjit_passes.ir.attributes import Line
+
+# JAX admits an effect to control flow by its class, and offers no public way to add one. A
+# subclass of one that it admits inherits the permission.
+ON_REGISTER = type("RegisterEffect", (type(effect()),), {"__repr__": lambda _: "Register"})()
+
+INTEGER = ShapedArray((), np.int64)
+
+
+def has_gates(jaxpr: Any) -> bool:
+    """Whether a jaxpr or an equation acts on the register of the QNode around it."""
+    return ON_REGISTER in jaxpr.effects
+
+
+def _primitive(name: str) -> Primitive:
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    return primitive
+
+
+def _on_register(name: str) -> Primitive:
+    """A primitive whose results, if it has any, are given by its parameter `results`."""
+    primitive = _primitive(name)
+    primitive.def_effectful_abstract_eval(lambda *_, results=(), **__: (results, {ON_REGISTER}))
+    return primitive
+
+
+operators_p = _on_register("operators")
+instruction_p = _on_register("instruction")
+measure_p = _on_register("measure")
+prepare_p = _on_register("prepare")
+state_p = _on_register("state")
+check_p = _on_register("check")
+positions_p = _on_register("positions")
+lane_p = _on_register("lane")
+
+inline_p = _primitive("inline")
+"""Stands for a function that is already traced, which is cheaper than replaying it."""
+inline_p.def_effectful_abstract_eval(
+    lambda *_, function, **__: (function.out_avals, function.jaxpr.effects)
+)
+
+register_p = _primitive("register")
+"""(lane, arguments) -> results: runs a function on a fresh register."""
+register_p.def_effectful_abstract_eval(
+    lambda *_, function, **__: (function.out_avals, set(function.jaxpr.effects) - {ON_REGISTER})
+)
+make_transformable(register_p)
+
+
+@dataclass(eq=False)
+class Entry:
+    """Something that was queued: a `Gate`, an operator, or the `Start` or `End` of a scope."""
+
+    item: Any
+    line: Line | None
+    alive: bool = True
+    """False once PennyLane has taken it off the queue, as it does with an operator's parts."""
+
+
+class Start(NamedTuple):
+    """Opens a scope: an adjoint one, or a controlled one if there are `wires`."""
+
+    wires: Sequence[Any] | None = None
+    values: Any = None
+
+
+class End(NamedTuple):
+    controlled: bool
+
+
+@dataclass(eq=False)
+class Qubit:
+    """A wire given by its position in the register, where a label would otherwise stand."""
+
+    position: Any
+
+
+class Run:
+    """Entries that follow each other, as the parameter of one equation."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
+        self.frozen = Frozen([entry.item for entry in entries])
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self._entries if entry.alive]
+
+    def __repr__(self) -> str:
+        items = [entry.item for entry in self.entries]
+        names = [str(getattr(item, "name", type(item).__name__)) for item in items[:8]]
+        return " ".join(names + [f"and {len(items) - 8} more"] * (len(items) > 8)) or "none"
+
+
+def apply(entries: list[Entry]) -> None:
+    if entries:
+        run = Run(entries)
+        operators_p.bind(*run.frozen.operands, run=run)
+
+
+def instruction(
+    name: str,
+    *operands: Any,
+    result: ShapedArray | None = None,
+    line: Line | None = None,
+    **attributes: Any,
+) -> Any:
+    """An op of the `quantum` dialect on the register. Returns its result, if it has one."""
+    results = instruction_p.bind(
+        *operands,
+        name=name,
+        results=() if result is None else (result,),
+        attributes=tuple(attributes.items()),
+        line=line,
+    )
+    return results[0] if results else None
+
+
+def positions(wires: Sequence[Any], what: str, line: Line | None) -> Any:
+    """An array of the places that wires have in the register."""
+    labels = tuple(wires)
+    frozen = Frozen(labels)
+    results = (ShapedArray((len(labels),), np.int64),)
+    return positions_p.bind(
+        *frozen.operands, wires=_Wires(labels, frozen), what=what, line=line, results=results
+    )[0]
+
+
+@dataclass(eq=False)
+class _Wires:
+    labels: tuple[Any, ...]
+    frozen: Frozen
+
+    def __repr__(self) -> str:
+        return str(["?" if isinstance(label, Tracer) else label for label in self.labels])
+
+
+def measure(
+    wire: Any, reset: bool, postselect: int | None, averaged: bool, line: Line | None
+) -> Any:
+    """A mid-circuit measurement's outcome. `averaged` asks for every branch rather than one."""
+    return measure_p.bind(
+        positions([wire], "measure", line),
+        reset=reset,
+        postselect=postselect,
+        averaged=averaged,
+        line=line,
+        results=(INTEGER,),
+    )[0]
+
+
+def check(condition: Any, message: str, line: Line | None) -> None:
+    """Stops the compiled program unless the condition holds."""
+    check_p.bind(condition, message=message, line=line)
+
+
+def inline(traced: Traced, is_circuit: bool = False) -> Any:
+    """What a traced function of no arguments returns. `is_circuit` marks a QNode's own function."""
+    results = inline_p.bind(*traced.closure, function=traced.function, is_circuit=is_circuit)
+    return traced.out_tree.unflatten(results)
+
+
+def as_array(value: Any, dtype: Any) -> Any:
+    """An array, a list or a tracer with that dtype. What is concrete stays so."""
+    if isinstance(value, Tracer):
+        return lax.convert_element_type(value, dtype)
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(value)):
+        return jax.numpy.asarray(value, dtype)
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype)
+
+
+def equations(among: Sequence[Any]) -> list[Any]:
+    """The equations that act on the register, also those in loops, branches and calls."""
+    found = []
+    for equation in among:
+        if ON_REGISTER in equation.effects:
+            found.append(equation)
+            for value in equation.params.values():
+                for inner in value if isinstance(value, tuple | list) else (value,):
+                    if isinstance(inner, Function) or hasattr(inner, "eqns"):
+                        found += equations(Function.of(inner).jaxpr.eqns)
+    return found

@@ -1,0 +1,231 @@
+"""A QNode that is called during a capture.
+
+On our simulator its function is staged, loops and all. PennyLane's transforms and other devices
+need a tape, on which loops with constant bounds are unrolled.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from functools import partial
+from itertools import groupby, islice
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+from jax.extend.core import find_top_trace
+from pennylane.measurements import MeasurementProcess, Shots
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
+from pennylane.workflow.qnode import _to_qfunc_output_type
+
+from qjit_frontend.quantum import foreign, unrolling
+from qjit_frontend.quantum.elements import fast_indexing
+from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE
+from qjit_frontend.quantum.frozen import tracers_in
+from qjit_frontend.quantum.planning import UnknownWiresError, is_result, simulate
+from qjit_frontend.quantum.recorder import forget_cached_traces, on_top
+from qjit_frontend.source import raising_line, refusal
+from qjit_frontend.tracing import converted, name_of, setting
+from qjit_passes.quantum.peephole import PASSES
+from qjit_runtime.errors import CompileError
+
+SIMULATED = ("qjit.qubit", "default.qubit", "lightning.qubit")
+
+# These change no result on an ideal device, so a circuit that cannot be a tape does without them.
+_OPTIONAL_TRANSFORMS = {
+    *("cancel_inverses", "merge_rotations", "commute_controlled", "remove_barrier", "undo_swaps"),
+    *("combine_global_phases", "decompose", "merge_amplitude_embedding", "broadcast_expand"),
+    *("split_non_commuting", "split_to_single_terms", "diagonalize_measurements", "fold_gates"),
+    *("single_qubit_fusion", "unitary_to_rot", "compile", "pattern_matching_optimization"),
+}
+
+_PASSES: ContextVar[tuple[str, ...]] = ContextVar("passes", default=())
+FIRST_TRANSFORM: ContextVar[Any] = ContextVar("first_transform", default=None)
+"""Goes before the transforms of every QNode that is called."""
+
+
+def default_passes(names: Iterable[str]) -> AbstractContextManager[None]:
+    """Gives these peephole passes to every QNode that is called inside."""
+    added = tuple(name.replace("-", "_") for name in names)
+    if unknown := [name for name in added if name not in PASSES]:
+        raise ValueError(f"There is no pass called '{unknown[0]}'; choose from {', '.join(PASSES)}")
+    return setting(_PASSES, _PASSES.get() + added)
+
+
+def is_simulated(device: Any) -> bool:
+    """A subclass of one of PennyLane's simulators may do anything, so it counts as another."""
+    package = type(device).__module__.partition(".")[0]
+    return device.name in SIMULATED and package in ("qjit", "pennylane", "pennylane_lightning")
+
+
+class _NotATapeError(CompileError):
+    """The circuit depends on values that are known only at run time."""
+
+
+class _TapeQueue(AnnotatedQueue):
+    def __init__(self) -> None:
+        super().__init__()
+        self._trace = find_top_trace(())
+
+    def append(self, obj: Any, **kwargs: Any) -> None:
+        if find_top_trace(()) is not self._trace:
+            raise _NotATapeError
+        super().append(obj, **kwargs)
+
+
+def _record(function: Callable[[], Any], shots: Shots) -> tuple[QuantumScript, Any]:
+    queue = _TapeQueue()
+    try:
+        with on_top(queue):
+            output = function()
+    except (*NEEDS_CONCRETE_VALUE, jax.errors.UnexpectedTracerError, _NotATapeError) as error:
+        forget_cached_traces()
+        raise _NotATapeError(raising_line(error.__traceback__)) from error
+    if any(isinstance(x, qml.ops.MeasurementValue) for x in jax.tree.leaves(output, is_result)):
+        raise _NotATapeError(None)
+    tape = QuantumScript.from_queue(queue, shots)
+    tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
+    return tape, output
+
+
+def _replay(operations: Sequence[Any], measurements: Sequence[Any]) -> list[Any]:
+    for op in operations:
+        qml.apply(op)
+    return list(measurements)
+
+
+def _simulate_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> list[Any]:
+    """Exact circuits that differ only in their measurements run once."""
+    results = []
+    for _, run in groupby(tapes, lambda t: id(t) if t.shots else [*map(id, t.operations)]):
+        alike = list(run)
+        if qnode.device.wires is None or alike[0].shots:
+            batches = [[tape] for tape in alike]
+        else:
+            batches = [alike]
+        for batch in batches:
+            first = batch[0]
+            replay = partial(_replay, first.operations, [m for t in batch for m in t.measurements])
+            found = simulate(qnode, replay, name_of(qnode), first.shots, _PASSES.get())
+            if first.shots.has_partitioned_shots:
+                results.append(tuple(map(_as_tape_result, found)))
+            else:
+                rest = iter(found)
+                results += [_as_tape_result([*islice(rest, len(t.measurements))]) for t in batch]
+    return results
+
+
+def _as_tape_result(values: Sequence[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def _execute(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[Any]:
+    debugger = getattr(qnode.device, "_debugger", None)
+    if debugger is not None and debugger.active:  # under `qml.snapshots`
+        for tape in tapes:
+            for i, op in enumerate(tape.operations):
+                if isinstance(op, qml.Snapshot):
+                    debugger.snapshots[op.tag] = _snapshot(qnode, tape, i)
+    return (_simulate_tapes if is_simulated(qnode.device) else foreign.execute_tapes)(qnode, tapes)
+
+
+def _snapshot(qnode: qml.QNode, tape: QuantumScript, position: int) -> Any:
+    options = tape.operations[position].hyperparameters
+    before = [op for op in tape.operations[:position] if not isinstance(op, qml.Snapshot)]
+    idle = [qml.Identity(tape.wires)] if qnode.device.wires is None else []
+    shots = tape.shots if options["shots"] == "workflow" else options["shots"]
+    return _execute(qnode, [QuantumScript(idle + before, [options["measurement"]], shots)])[0]
+
+
+def _shaped_like(output: Any, result: Any, shots: Shots) -> Any:
+    """A tape's result in the structure that the quantum function returned."""
+    leaves, tree = jax.tree.flatten(output, is_result)
+    count = sum(isinstance(leaf, MeasurementProcess) for leaf in leaves)
+    if count == len(leaves):
+        return _to_qfunc_output_type(result, output, shots.has_partitioned_shots)
+    if shots.has_partitioned_shots:
+        return tuple(_shaped_like(output, part, Shots(None)) for part in result)
+    values = iter([result] if count == 1 else result)
+    return tree.unflatten(next(values) if isinstance(x, MeasurementProcess) else x for x in leaves)
+
+
+def _through_tapes(qnode: qml.QNode, function: "_Call", shots: Shots) -> Any:
+    tape, output = _record(function, shots)
+    pipeline = copy.copy(qnode.compile_pipeline)
+    if len(pipeline) and tracers_in([op.wires for op in tape]):
+        raise _NotATapeError(None)  # a transform would take two such wires to be different
+    pipeline.set_classical_component(qnode, function.args, function.kwargs)
+    with on_top(AnnotatedQueue()):  # under a queue PennyLane takes its plain paths
+        tapes, postprocess = pipeline((tape,))
+    results = tapes if pipeline.is_informative else tuple(_execute(qnode, tapes))
+    with on_top(AnnotatedQueue()):
+        (result,) = postprocess(results)
+    return _shaped_like(output, result, shots)
+
+
+class _Call:
+    """A quantum function with its arguments."""
+
+    def __init__(self, qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = converted(qnode.func), args, kwargs
+        self.returns_array = False
+
+    def __call__(self) -> Any:
+        output = self.function(*self.args, **self.kwargs)
+        self.returns_array = isinstance(output, np.ndarray) and output.dtype == object
+        return np.asarray(output).tolist() if self.returns_array else output
+
+
+def _transform_name(transform: Any) -> str:
+    """Only PennyLane's transforms and ours go by their bare names."""
+    function = transform.tape_transform
+    if function is None:
+        return transform.pass_name.replace("-", "_")
+    is_known = function.__module__.partition(".")[0] in ("pennylane", "qjit_frontend")
+    return name_of(function) if is_known else f"{function.__module__}.{name_of(function)}"
+
+
+def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
+    transforms = list(qnode.compile_pipeline)
+    names = [_transform_name(transform) for transform in transforms]
+    passes = (*_PASSES.get(), *(name for name in names if name in PASSES))
+    simulated = is_simulated(qnode.device)
+    plain = all(
+        name in PASSES and not t.args and not t.kwargs
+        for name, t in zip(names, transforms, strict=True)
+    )
+    if simulated and plain:
+        try:
+            return simulate(qnode, function, name_of(qnode), shots, passes)
+        except UnknownWiresError as unknown:  # unrolled, the wires of a loop are constants
+            try:
+                return _through_tapes(qnode, function, shots)
+            except _NotATapeError:
+                raise unknown from None
+    try:
+        return _through_tapes(qnode, function, shots)
+    except _NotATapeError as error:
+        if not simulated:
+            return unrolling.execute_function(qnode, function, shots)
+        if needed := [name for name in names if name not in _OPTIONAL_TRANSFORMS]:
+            raise refusal(
+                f"The transform '{needed[0]}' needs a fixed list of gates, but the wires, loops or "
+                f"branches of '{name_of(qnode)}' depend on values known only at run time",
+                line=error.args[0] if error.args else None,
+            ) from error.__cause__
+    return simulate(qnode, function, name_of(qnode), shots, passes)
+
+
+def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (first := FIRST_TRANSFORM.get()) is not None:
+        qnode = copy.copy(qnode)
+        qnode.compile_pipeline.insert(0, first)
+    shots = Shots(qnode._get_shots(kwargs))
+    function = _Call(qnode, args, kwargs)
+    with fast_indexing(), qml.QueuingManager.stop_recording():
+        result = _run(qnode, function, shots)
+    return jnp.asarray(result) if function.returns_array else result

@@ -1,0 +1,234 @@
+"""The PennyLane queue under which a quantum function is traced.
+
+Operators are buffered, and each stretch of them becomes one equation. The buffer is flushed
+before anything else touches the register, and around each body that `tracing.trace` traces.
+
+JAX's own loops and `jit` give no notice when their traces end, and may reuse a cached trace
+without running any Python. So once a gate lands in such a trace, the rest of that QNode binds
+operators one by one, and later QNodes get a new key in JAX's caches.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend.core import find_top_trace, set_current_trace
+from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure
+from pennylane.queuing import QueuingManager
+
+from qjit_frontend import tracing
+from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.native import as_gate
+from qjit_frontend.quantum.primitives import Entry, apply
+from qjit_frontend.source import current_line, refusal
+from qjit_passes.ir.attributes import Line
+from qjit_passes.quantum.gates import Gate
+
+ONE_TRAJECTORY = "trajectory-"
+"""Starts the `meas_uid` of a `qjit.measure` that had to pass through a tape."""
+
+_DYNAMIC = (MidMeasure, PauliMeasure, Conditional)
+_CACHE_KEY = jax.make_user_context(default_value=0)
+_UNUSED_KEYS = itertools.count()
+
+
+class _Keys(threading.local):
+    def __init__(self) -> None:
+        self.current = next(_UNUSED_KEYS)
+
+
+_KEYS = _Keys()
+
+
+def forget_cached_traces() -> None:
+    _KEYS.current = next(_UNUSED_KEYS)
+
+
+@contextmanager
+def on_top(queue: Any) -> Iterator[None]:
+    """Makes PennyLane record into a queue."""
+    QueuingManager.add_active_queue(queue)
+    try:
+        with _CACHE_KEY(_KEYS.current):
+            yield
+    finally:
+        QueuingManager.remove_active_queue()
+
+
+class Recorder:
+    """Has the methods that `QueuingManager` asks of a queue."""
+
+    def __init__(self) -> None:
+        self._trace = find_top_trace(())
+        self._buffering = True
+        self._pending: list[Entry] = []
+        self._queued: dict[int, tuple[Any, Entry]] = {}
+        self._outcomes: dict[str, Any] = {}
+
+    @property
+    def queue(self) -> list[Any]:
+        return [item for item, _ in self._queued.values()]
+
+    def append(self, item: Any, **_: Any) -> None:
+        if id(item) not in self._queued:
+            entry = Entry(item, current_line())
+            self._queued[id(item)] = item, entry
+            self.add(entry)
+
+    def remove(self, item: Any) -> None:
+        if id(item) in self._queued:
+            self._queued.pop(id(item))[1].alive = False
+
+    def line_of(self, item: Any) -> Line | None:
+        return self._queued[id(item)][1].line if id(item) in self._queued else None
+
+    def update_info(self, item: Any, **_: Any) -> None:
+        """Nothing reads annotations."""
+
+    def get_info(self, item: Any) -> dict[str, Any]:
+        return {}
+
+    def add(self, entry: Entry) -> None:
+        if not (self._buffering and find_top_trace(()) is self._trace):
+            self.flush()
+        if self._buffering:
+            self._pending.append(entry)
+        elif isinstance(entry.item, _DYNAMIC):
+            if find_top_trace(()) is not self._trace:
+                raise refusal(
+                    f"{type(entry.item).__name__} cannot be inside a loop or jit of JAX's"
+                )
+            self._pending.append(entry)
+        else:
+            apply([entry])  # an operator is queued before it is fully built, so it stays as it is
+
+    def flush(self) -> None:
+        """Binds what is buffered, in the trace in which it was queued."""
+        if find_top_trace(()) is not self._trace:
+            self._buffering = False
+        pending, self._pending = self._pending, []
+        if pending:
+            with set_current_trace(self._trace), QueuingManager.stop_recording():
+                self._bind(pending)
+
+    def _bind(self, entries: list[Entry]) -> None:
+        run: list[Entry] = []
+        for entry in entries:
+            if not entry.alive:
+                continue
+            item = entry.item
+            if gate := as_gate(item):
+                entry.item = gate
+            elif isinstance(item, _DYNAMIC):
+                apply(run)
+                run = []
+                self._bind_dynamic(item, entry.line)
+                continue
+            elif not is_applied(item):
+                continue
+            run.append(entry)
+        apply(run)
+
+    def _bind_dynamic(self, op: Any, line: Line | None) -> None:
+        """PennyLane's own form of measurement and feed-forward, which its transforms produce."""
+        if isinstance(op, Conditional):
+            taken = self.value_of(op.meas_val) != 0
+            lax.cond(taken, lambda: self._bind([Entry(op.base, line)]), lambda: None)
+            return
+        word = op.pauli_word if isinstance(op, PauliMeasure) else "Z"
+        wires = op.wires.labels
+        # The parity of the word is gathered on its last wire, and spread again afterwards.
+        gates = to_z_basis(dict(zip(op.wires, word, strict=True)))
+        gates += [Gate("CNOT", (), (wire, wires[-1])) for wire in wires[:-1]]
+        apply([Entry(gate, line) for gate in gates])
+        reset = op.hyperparameters.get("reset", False)
+        averaged = not str(op.meas_uid).startswith(ONE_TRAJECTORY)
+        outcome = primitives.measure(wires[-1], reset, op.postselect, averaged, line)
+        self._outcomes[op.meas_uid] = outcome
+        apply([Entry(gate._replace(adjoint=not gate.adjoint), line) for gate in gates[::-1]])
+
+    def value_of(self, value: Any) -> Any:
+        """A `MeasurementValue` as a tracer; anything else as it is."""
+        if not isinstance(value, MeasurementValue):
+            return value
+        if any(m.meas_uid not in self._outcomes for m in value.measurements):
+            raise refusal("This mid-circuit measurement is not part of the QNode that uses it")
+        return value.processing_fn(*(self._outcomes[m.meas_uid] for m in value.measurements))
+
+    @contextmanager
+    def body(self) -> Iterator[None]:
+        """Records into the trace that has just begun."""
+        outer, self._trace = self._trace, find_top_trace(())
+        try:
+            yield
+            self.flush()
+        finally:
+            self._trace, self._pending = outer, []
+
+
+def is_applied(item: Any) -> bool:
+    """Whether something queued is part of the circuit, unlike a measurement or an observable."""
+    return getattr(item, "_queue_category", "_ops") == "_ops"
+
+
+def to_z_basis(letters: dict[Any, str]) -> list[Gate]:
+    """The gates after which measuring Z on each wire measures its Pauli letter."""
+    gates = []
+    for wire, letter in letters.items():
+        if letter == "Y":
+            gates.append(Gate("S", (), (wire,), adjoint=True))
+        if letter in "XY":
+            gates.append(Gate("Hadamard", (), (wire,)))
+    return gates
+
+
+@contextmanager
+def recording() -> Iterator[Recorder]:
+    recorder = Recorder()
+    try:
+        with on_top(recorder):
+            yield recorder
+            recorder.flush()
+    finally:
+        if not recorder._buffering:
+            forget_cached_traces()
+
+
+def active_recorder() -> Recorder | None:
+    queue = QueuingManager.active_context()
+    return queue if isinstance(queue, Recorder) else None
+
+
+def is_staging() -> bool:
+    """Whether control flow is compiled here, rather than run as Python.
+
+    Not so under another queue, such as a transform's: a compiled loop would lose its gates to it.
+    """
+    queue = QueuingManager.active_context()
+    return tracing.is_capturing() and (queue is None or isinstance(queue, Recorder))
+
+
+def flush() -> None:
+    """To be called before binding a body with gates that was traced earlier."""
+    if recorder := active_recorder():
+        recorder.flush()
+
+
+def _keep_order(function: Callable[..., Any]) -> Callable[..., Any]:
+    recorder = active_recorder()
+    if recorder is None:
+        return function
+    recorder.flush()
+
+    def body(*arguments: Any) -> Any:
+        with recorder.body():
+            return function(*arguments)
+
+    return body
+
+
+tracing.BODY_WRAPPERS.append(_keep_order)

@@ -1,0 +1,60 @@
+"""Classical shadows: each shot is measured in a random Pauli basis of its own."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from qjit_frontend.quantum import readout
+from qjit_frontend.quantum.observables import Observable
+from qjit_frontend.quantum.requests import Request
+from qjit_frontend.source import refusal
+from qjit_passes.quantum.gates import Gate
+
+# The angles of the `Rot` after which Z measures X, Y or Z.
+_TO_Z_BASIS = np.array([[0, -np.pi / 2, 0], [-np.pi / 2, -np.pi / 2, 0], [0, 0, 0]])
+
+
+def _snapshots(request: Request, shots: int) -> tuple[Any, np.ndarray]:
+    """Bits and recipes. The recipes are PennyLane's for the same seed."""
+    wires = request.wires
+    recipes = np.random.RandomState(request.options["seed"]).randint(0, 3, (shots, len(wires)))
+
+    def shot(angles: Any) -> Any:
+        gates = [Gate("Rot", tuple(row), (wire,)) for wire, row in zip(wires, angles, strict=True)]
+        with readout.rotated(gates, request.line):
+            return readout.sample(wires, 1, 1, request.line)
+
+    outcomes = lax.map(shot, _TO_Z_BASIS[recipes])
+    return (outcomes >> np.arange(len(wires))[::-1]) & 1, recipes
+
+
+def _classical_shadow(request: Request, shots: int) -> Any:
+    return jnp.stack(_snapshots(request, shots)).astype(np.int8)
+
+
+def _shadow_expval(request: Request, shots: int) -> Any:
+    bits, recipes = _snapshots(request, shots)
+    size = -(-shots // request.options["k"])
+
+    def estimate(observable: Observable) -> Any:
+        if observable.others:
+            raise refusal("shadow_expval needs a sum of Pauli words", ValueError, request.line)
+        words = observable.paulis.words
+        letters = np.array(
+            [["XYZI".index(word.get(w, "I")) for w in request.wires] for word in words]
+        )
+        support = letters < 3
+        matches = ((recipes[:, None] == letters) | ~support).all(axis=2)
+        signs = 1 - 2 * ((bits @ support.T.astype(int)) & 1)
+        values = signs * matches * 3.0 ** support.sum(axis=1)
+        means = [values[start : start + size].mean(axis=0) for start in range(0, shots, size)]
+        return jnp.sum(jnp.median(jnp.stack(means), axis=0) * observable.paulis.coefficients)
+
+    return jnp.stack(
+        [estimate(observable) for observable in request.options["observables"]]
+    ).squeeze()
+
+
+SHADOWS = {"classical_shadow": _classical_shadow, "shadow_expval": _shadow_expval}

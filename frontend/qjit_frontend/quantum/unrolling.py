@@ -1,0 +1,159 @@
+"""Circuits for other devices whose loops and branches depend on values known only at run time.
+
+A device takes a list of gates, so each call walks the traced quantum function on its numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pennylane as qml
+from jax.extend.core import JaxprEqn, Literal
+from pennylane.measurements import MeasurementProcess, Shots
+from pennylane.tape import QuantumScript
+
+from qjit_frontend.lowering.control import scan_counts, split
+from qjit_frontend.quantum import foreign
+from qjit_frontend.quantum.frozen import Frozen
+from qjit_frontend.quantum.native import as_operator
+from qjit_frontend.quantum.planning import batch_size, is_result
+from qjit_frontend.quantum.primitives import End, Start, equations
+from qjit_frontend.quantum.recorder import is_applied, recording
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import Function, name_of, rebind, trace
+from qjit_passes.quantum.gates import Gate
+
+
+class Unroller:
+    """Evaluates a function on concrete values, and gathers the `operations` that it applies."""
+
+    def __init__(self) -> None:
+        self.operations: list[Any] = []
+        self._scopes: list[tuple[Start, int]] = []
+
+    def run(self, function: Any, operands: Sequence[Any]) -> list[Any]:
+        function = Function.of(function)
+        known = dict(zip(function.jaxpr.constvars, function.constants, strict=True))
+        known.update(zip(function.inputs, operands, strict=True))
+
+        def read(atom: Any) -> Any:
+            return (
+                jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+            )
+
+        for equation in function.jaxpr.eqns:
+            values, step = [*map(read, equation.invars)], _STEPS.get(equation.primitive.name)
+            if step is None:
+                results = rebind(equation, *values)
+            else:
+                pairs = zip(step(self, equation, *values), equation.outvars, strict=True)
+                results = [jnp.asarray(x, variable.aval.dtype) for x, variable in pairs]
+            known.update(zip(equation.outvars, results, strict=True))
+        return [*map(read, function.jaxpr.outvars)]
+
+    def _operators(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        run = equation.params["run"]
+        items = [entry.item for entry in run.entries if is_applied(entry.item)]
+        for item in foreign.concrete(run.frozen, items, operands):
+            if isinstance(item, Start):
+                self._scopes.append((item, len(self.operations)))
+            elif isinstance(item, End):
+                scope, first = self._scopes.pop()
+                inner = self.operations[first:]
+                if scope.wires is None:
+                    self.operations[first:] = [qml.adjoint(op) for op in reversed(inner)]
+                else:
+                    values = [bool(value) for value in scope.values]
+                    self.operations[first:] = [qml.ctrl(op, scope.wires, values) for op in inner]
+            else:
+                self.operations.append(as_operator(item) if isinstance(item, Gate) else item)
+        return []
+
+    def _for_loop(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        bounds, closure, carried = split(operands, 3, len(operands) - 3 - len(equation.outvars))
+        for index in range(*map(int, bounds)):
+            carried = self.run(equation.params["body"], [*closure, jnp.asarray(index), *carried])
+        return carried
+
+    def _while(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        names = ("test", "body") if "test" in equation.params else ("cond_jaxpr", "body_jaxpr")
+        test, body = (Function.of(equation.params[name]) for name in names)
+        counts = [len(function.inputs) - len(equation.outvars) for function in (test, body)]
+        for_test, for_body, carried = split(operands, *counts)
+        while self.run(test, [*for_test, *carried])[0]:
+            carried = self.run(body, [*for_body, *carried])
+        return carried
+
+    def _branch(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        branches = equation.params["branches"]
+        counts = [len(branches) - 1, *(len(function.inputs) for function in branches[:-1])]
+        predicates, *closures = split(operands, *counts)
+        chosen = [*map(bool, predicates), True].index(True)
+        return self.run(branches[chosen], closures[chosen])
+
+    def _cond(self, equation: JaxprEqn, index: Any, *operands: Any) -> list[Any]:
+        return self.run(equation.params["branches"][int(index)], operands)
+
+    def _scan(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        params = equation.params
+        constants, carried, inputs = split(operands, *scan_counts(params))
+        rows = [jnp.zeros(v.aval.shape, v.aval.dtype) for v in equation.outvars[len(carried) :]]
+        for k in range(params["length"])[:: -1 if params["reverse"] else 1]:
+            results = self.run(params["jaxpr"], [*constants, *carried, *(x[k] for x in inputs)])
+            carried, outputs = split(results, len(carried))
+            rows = [stack.at[k].set(row) for stack, row in zip(rows, outputs, strict=True)]
+        return [*carried, *rows]
+
+    def _call(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
+        return self.run(equation.params.get("function") or equation.params["jaxpr"], operands)
+
+
+_STEPS: dict[str, Callable[..., list[Any]]] = {
+    "operators": Unroller._operators,
+    "for_loop": Unroller._for_loop,
+    "branch": Unroller._branch,
+    "cond": Unroller._cond,
+    "scan": Unroller._scan,
+    **dict.fromkeys(("while_loop", "while"), Unroller._while),
+    **dict.fromkeys(("subroutine", "jit", "remat2"), Unroller._call),
+}
+
+
+def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots) -> Any:
+    """What a quantum function returns, with the device's results in place of its measurements."""
+    seen: dict[str, Any] = {}
+
+    def body() -> list[Any]:
+        with recording():
+            seen["leaves"], seen["tree"] = jax.tree.flatten(function(), is_result)
+        seen["frozen"] = Frozen(seen["leaves"])
+        return seen["frozen"].operands
+
+    traced, name = trace(body, [], name_of(qnode)), qnode.device.name
+    steps, measurements = equations(traced.function.jaxpr.eqns), seen["leaves"]
+    dynamic = "in a circuit whose loops or branches depend on values known only at run time"
+    if any(step.primitive.name == "measure" for step in steps):
+        raise refusal(f"The device {name} cannot make a mid-circuit measurement {dynamic}")
+    if not all(isinstance(leaf, MeasurementProcess) for leaf in measurements):
+        raise refusal(f"The device {name} can return only measurements {dynamic}")
+    if qnode.device.wires is None and not all(m.wires for m in measurements):
+        raise refusal(f"The device {name} needs a number of wires to measure them all {dynamic}")
+
+    def run(order: int, arrays: list[Any]) -> list[Any]:
+        unroller = Unroller()
+        measured = foreign.concrete(
+            seen["frozen"], measurements, unroller.run(traced.function, arrays)
+        )
+        tape = QuantumScript(unroller.operations, measured, shots)
+        return foreign.run_tapes(qnode, [tape], order, qnode.compile_pipeline)
+
+    types = foreign.result_types(
+        measurements, shots, len(qnode.device.wires or ()), batch_size(steps)
+    )
+    result = foreign.call_device(qnode, run, traced.closure, types, measurements, bool(shots))
+
+    def shaped(part: Any) -> Any:
+        return seen["tree"].unflatten([part] if len(measurements) == 1 else part)
+
+    return tuple(map(shaped, result)) if shots.has_partitioned_shots else shaped(result)

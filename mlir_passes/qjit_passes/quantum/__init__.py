@@ -1,0 +1,1 @@
+"""What the passes know of the `quantum` dialect: its optimisations, derivatives and LLVM code."""

@@ -1,0 +1,116 @@
+"""Derivative rules of the `quantum` dialect.
+
+The simulator does the work, by the method that its register names. In forward mode a register
+computes on jets, so each op only gains the tangents of its operands and results. In reverse mode
+a measurement seeds the simulator's backward sweep, and a gate takes its derivatives from it.
+"""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.autodiff import forward, reverse
+from qjit_passes.autodiff.activity import ALWAYS
+from qjit_passes.autodiff.forward import Tangents
+from qjit_passes.autodiff.refusals import refusal
+from qjit_passes.autodiff.reverse import Sweep
+from qjit_passes.dialects.quantum import is_read
+from qjit_passes.ir.attributes import attribute, set_attributes
+from qjit_passes.ir.builder import types_of
+from qjit_passes.ir.types import F64, is_inexact
+
+_GATES = ("quantum.gate", "quantum.gates", "quantum.matrix")
+_MEASUREMENTS = ("quantum.paulis", "quantum.probs", "quantum.density_matrix", "quantum.state")
+_WITHOUT_DERIVATIVES = (
+    *("quantum.control", "quantum.end_control", "quantum.adjoint", "quantum.end_adjoint"),
+    *("quantum.measure", "quantum.split", "quantum.next"),
+)
+_CONSTANTS = ("quantum.weight", "quantum.uniform")
+
+
+def _parameters(op: Operation) -> Sequence[SSAValue]:
+    return [value for value in op.operands[1:] if is_inexact(value)]
+
+
+def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
+    """Outcomes are integers, which no derivative reaches: unchecked, it would be a silent zero."""
+    inputs = [value for use in op.operands[0].uses for value in _parameters(use.operation)]
+    if is_read(op) and any(map(is_active, inputs)):
+        raise refusal(
+            op,
+            "A sample has no derivative, and nor have counts. Return only expval, var or probs, "
+            "or pass the QNode's arguments through jax.lax.stop_gradient",
+        )
+
+
+ALWAYS.add("quantum.sample")
+
+
+@forward.rule("quantum.alloc")
+def _raise_order(t: Tangents, op: Operation) -> None:
+    set_attributes(op, order=attribute(op, "order", 0) + 1)
+
+
+@forward.rule(*_GATES, "quantum.seed")
+def _take_tangents(t: Tangents, op: Operation) -> None:
+    values = _parameters(op)
+    end = 1 + len(values)
+    op.operands = [*op.operands[:end], *map(t.of, values), *op.operands[end:]]
+
+
+@forward.rule(*_MEASUREMENTS, "quantum.gradient")
+def _give_tangents(t: Tangents, op: Operation) -> None:
+    results = t.b.op(op.name, op.operands, types_of(op.results) * 2).results
+    t.replace(op, results[: len(op.results)], results[len(op.results) :])
+
+
+@forward.rule(*_WITHOUT_DERIVATIVES, *_CONSTANTS, "quantum.release", "quantum.reverse")
+def _no_tangent(t: Tangents, op: Operation) -> None:
+    for result in filter(is_inexact, op.results):
+        t.set(result, t.b.zeros(F64))
+
+
+@forward.rule("quantum.sample")
+def _forward_sample(t: Tangents, op: Operation) -> None:
+    _check_sample(op, t.is_active)
+
+
+@reverse.rule("quantum.alloc")
+def _record(s: Sweep, op: Operation) -> None:
+    set_attributes(op, recorded=True)
+
+
+@reverse.rule("quantum.release")
+def _start_sweep(s: Sweep, op: Operation) -> None:
+    s.b.op("quantum.reverse", [s.primal(op.operands[0])])
+
+
+@reverse.rule(*_MEASUREMENTS)
+def _seed(s: Sweep, op: Operation) -> None:
+    cotangent = s.take(op.results[0])
+    s.b.op("quantum.seed", [s.primal(op.operands[0]), *([] if cotangent is None else [cotangent])])
+
+
+@reverse.rule(*_GATES)
+def _take_gradient(s: Sweep, op: Operation) -> None:
+    parameters = _parameters(op)
+    if not any(map(s.is_active, parameters)):
+        return
+    set_attributes(op, active=True)
+    register = s.primal(op.operands[0])
+    if op.name != "quantum.gate":
+        s.add(parameters[0], s.b.value("quantum.gradient", [register], parameters[0].type))
+        return
+    gradient = s.b.value("quantum.gradient", [register], s.b.array_type([len(parameters)], F64))
+    for i, parameter in enumerate(parameters):
+        s.add(parameter, s.b.load(gradient, [i]))
+
+
+@reverse.rule(*_WITHOUT_DERIVATIVES, *_CONSTANTS)
+def _no_reverse(s: Sweep, op: Operation) -> None:
+    """The simulator's log has all that the backward sweep needs of these."""
+
+
+@reverse.rule("quantum.sample")
+def _reverse_sample(s: Sweep, op: Operation) -> None:
+    _check_sample(op, s.is_active)
