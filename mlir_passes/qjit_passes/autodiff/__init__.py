@@ -17,7 +17,8 @@ from qjit_passes.autodiff import (  # noqa: F401  (they enter their rules)
     second_order,
 )
 from qjit_passes.autodiff.derived import Derivatives
-from qjit_passes.ir.module import Functions, is_public, walk
+from qjit_passes.autodiff.pruning import calls_in, prune
+from qjit_passes.ir.module import Functions, is_public
 
 _RULE_ATTRIBUTES = ("wrt", "of", "jvp", "forward", "backward", "no_jvp", "no_vjp", "user_rule")
 
@@ -32,8 +33,7 @@ def differentiate(module: ModuleOp) -> None:
         function = pending.pop()
         drivers = derivatives.requests(function)
         requests |= drivers
-        calls = [op for op in walk(function.body.block) if op.name == "func.call"]
-        for callee in (*drivers.values(), *map(functions.callee, calls)):
+        for callee in (*drivers.values(), *map(functions.callee, calls_in(function))):
             if callee not in called:
                 called[callee] = None
                 pending.append(callee)
@@ -44,3 +44,5 @@ def differentiate(module: ModuleOp) -> None:
             functions.remove(function)
         for name in _RULE_ATTRIBUTES:
             function.attributes.pop(name, None)
+    if requests:
+        prune(functions)

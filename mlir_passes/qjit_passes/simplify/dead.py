@@ -89,6 +89,7 @@ class _Liveness:
             self._pending += op.operands[: first_slot(op)]
         else:
             self._pending += op.operands
+            self._use_memory([*filter(is_mutable, op.results)])  # if unread, it must still be freed
         if op.name == "linalg.generic":
             self._pending.append(terminator(op.regions[0].block))
 
