@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.core import Tracer
 from jax.tree_util import PyTreeDef
 
-from qjit.calling import arguments
+from qjit.calling import arguments, transforms
 from qjit.calling.arguments import kind_of
 from qjit.calling.statics import Identity, Receiver, Statics
 from qjit.compilation.executable import Executable
@@ -90,7 +90,7 @@ class QJIT:
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
             executable = self._executable((tree, *map(arguments.aval_of, leaves)))
             if any(isinstance(leaf, Tracer) for leaf in leaves):
-                return executable.out_tree.unflatten(executable.run(leaves))
+                return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
         return executable.out_tree.unflatten(executable.run(leaves))
 
@@ -166,7 +166,7 @@ class QJIT:
         if self._recompilations + 1 == _COMPILATIONS_BEFORE_WARNING:
             change = arguments.difference(self.original_function, self._latest, signature)
             message = (
-                f"'{self.__name__}' keeps recompiling ({_COMPILATIONS_BEFORE_WARNING} times so far): "
+                f"'{self.__name__}' keeps recompiling ({_COMPILATIONS_BEFORE_WARNING} times): "
                 f"{change}. Each new shape, dtype or static value is compiled anew."
             )
             warnings.warn_explicit(message, UserWarning, *(current_line() or ("<unknown>", 0)))
@@ -220,7 +220,7 @@ class QJIT:
         return MethodType(self, Receiver(instance) if is_leaf and not is_static else instance)
 
     def __reduce__(self) -> Any:
-        """Pickles the function and its options; the code is compiled again, or found in the cache."""
+        """Pickles the function and its options, but no code."""
         name = getattr(self, "__qualname__", "")
         found = functools.reduce(
             lambda owner, part: getattr(owner, part, None),

@@ -1,4 +1,4 @@
-"""`qjit-opt FILE -p STAGE,...` runs stages of the pipeline on an MLIR file, and prints the result."""
+"""`qjit-opt FILE -p STAGE,...` runs stages of the pipeline on an MLIR file."""
 
 import argparse
 import sys

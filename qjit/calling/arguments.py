@@ -35,7 +35,7 @@ def kind_of(leaf: Any) -> Hashable:
     return leaf.aval if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer) else None
 
 
-def _readable(leaf: Any) -> Any:
+def readable_leaf(leaf: Any) -> Any:
     if type(leaf) in _SCALARS or isinstance(leaf, (jax.Array, Tracer, *ABSTRACT)):
         return leaf
     if isinstance(leaf, np.ma.MaskedArray):
@@ -64,7 +64,7 @@ def readable(function: Callable[..., Any], tree: PyTreeDef, leaves: Sequence[Any
     found = []
     for index, leaf in enumerate(leaves):
         try:
-            found.append(_readable(leaf))
+            found.append(readable_leaf(leaf))
         except TypeError as reason:
             message = f"The argument {leaf_names(function, tree)[index]} of '{name_of(function)}'"
             way_out = "if it is a setting, list it in static_argnums or static_argnames"

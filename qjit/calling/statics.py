@@ -1,4 +1,4 @@
-"""Static arguments. Each is wrapped as a pytree without leaves, so it is part of a call's structure."""
+"""Static arguments. Each becomes a pytree without leaves, and so part of a call's structure."""
 
 import inspect
 import weakref

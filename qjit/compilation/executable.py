@@ -46,14 +46,21 @@ class Executable:
         cacheable = not (options.user_passes or options.keep_intermediate)
         self._key = cache.key_of(captured.module) if cacheable else None
         self._wrappers = [wrapper(aval) for aval in self.function.out_avals]
+        self._is_loaded = False
+        self.derived: dict[Any, Executable] = {}
+        """The programs that JAX's transformations have made of this one."""
         self._converts = any(stored_dtype(aval) != aval.dtype for aval in avals)
+
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def workspace(self) -> Path | None:
         return self.recorder.folder
 
     def compile(self) -> None:
-        if not self.load_cached():
+        """Does nothing if the code is there."""
+        if not self._is_loaded and not self.load_cached():
             self.finish(*self.lower())
 
     def load_cached(self) -> bool:
@@ -63,8 +70,8 @@ class Executable:
         return bool(lowered)
 
     def lower(self) -> tuple[Lowered, list[Stage]]:
-        assert self._module is not None
-        return stages.lower(self._module, "capture", self.recorder), self.recorder.stages
+        module, self._module = self._module or self.new_module(), None
+        return stages.lower(module, "capture", self.recorder), self.recorder.stages
 
     def finish(self, lowered: Lowered, recorded: list[Stage]) -> None:
         self.recorder.stages = recorded
@@ -75,6 +82,7 @@ class Executable:
     def _start(self, lowered: Lowered) -> None:
         self._module = None
         self.load(lowered)
+        self._is_loaded = True
         for listener in self._listeners:
             listener(self.name, self.recorder.stages)
         self._listeners = []

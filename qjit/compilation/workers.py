@@ -1,10 +1,11 @@
 """Runs compilation jobs in other processes, since llvmlite lets one thread compile at a time.
 
 Workers are forked. They need no imports, no `__main__` guard and no copy of the module, which
-would take longer to print and parse than to compile. They run only passes and LLVM: never JAX, whose
-threads a fork leaves behind.
+would take longer to print and parse than to compile. They run only passes and LLVM: never JAX,
+whose threads a fork leaves behind.
 """
 
+import faulthandler
 import os
 import pickle
 import selectors
@@ -31,6 +32,7 @@ class _Worker:
 def _work(job: Callable[[], Any], name: str, pipe: int) -> NoReturn:
     status = 1
     try:
+        faulthandler.disable()  # the parent reports a crash, and goes on
         try:
             outcome = job()
         except CompileError as error:

@@ -66,6 +66,24 @@ def _serve(callbacks: Sequence[Callback], request: bytes) -> None:
         view[...] = value
 
 
+def _exception(sites: Sequence[Site], packed: bytes) -> Exception:
+    """What a `core.context.Failure` stands for."""
+    kind, site, message, floats = struct.unpack_from("4q", packed)
+    layout = "".join("d" if floats >> i & 1 else "q" for i in range(MESSAGE_NUMBERS))
+    numbers = struct.unpack(layout, packed[-8 * MESSAGE_NUMBERS :])
+    parts = [ctypes.string_at(message).decode().format(*numbers)]
+    if 0 <= site < len(sites):
+        what, file, line = sites[site]
+        parts[:0] = [file and f"{file}:{line}", what]
+    return failure.KINDS[kind](": ".join(filter(None, parts)))
+
+
+def _describe(sites: Sequence[Site], outcome: bytes | BaseException) -> bytes:
+    """A failure as text, which is all that XLA can pass on."""
+    error = _exception(sites, outcome) if isinstance(outcome, bytes) else outcome
+    return f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+
+
 class _MethodDefinition(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -91,8 +109,8 @@ def _builtin_maker() -> Callable[[tuple[Any, ...]], Callable[..., Any]]:
 class Program:
     """Links an object file whose entry is `qjit_main(context, arguments, results)`.
 
-    Arguments must have the shapes and dtypes that it was compiled for, in any layout. With a `seed`,
-    every call draws the same random numbers. The code is unloaded when the program is deleted.
+    Arguments must have the shapes and dtypes that it was compiled for, in any layout. With a
+    `seed`, every call draws the same random numbers.
     """
 
     def __init__(
@@ -137,7 +155,9 @@ class Program:
         self.sites = sites
         self._allocators = [_allocator(spec) for spec in results]
         fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
-        self.binding = (struct.pack("5Q", *fields), functools.partial(_serve, callbacks), owners)
+        serve, describe = functools.partial(_serve, callbacks), functools.partial(_describe, sites)
+        self.binding = (struct.pack("5Q", *fields), serve, describe, owners)
+        """All that native code needs for a call. The program's code lives as long as this does."""
         self._run = _builtin_maker()(self.binding)
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
@@ -146,19 +166,8 @@ class Program:
         if outcome == calls.UNREADABLE:
             outcome = self._run(*map(_readable, arguments), *results)
         if outcome != calls.DONE:
-            raise self.exception(outcome)
+            raise _exception(self.sites, outcome)
         return results
-
-    def exception(self, packed: bytes) -> Exception:
-        """What a `core.context.Failure` stands for."""
-        kind, site, message, floats = struct.unpack_from("4q", packed)
-        layout = "".join("d" if floats >> i & 1 else "q" for i in range(MESSAGE_NUMBERS))
-        numbers = struct.unpack(layout, packed[-8 * MESSAGE_NUMBERS :])
-        parts = [ctypes.string_at(message).decode().format(*numbers)]
-        if 0 <= site < len(self.sites):
-            what, file, line = self.sites[site]
-            parts[:0] = [file and f"{file}:{line}", what]
-        return failure.KINDS[kind](": ".join(filter(None, parts)))
 
 
 def _readable(argument: Any) -> np.ndarray:

@@ -127,8 +127,9 @@ def _address(thing: PyObject, operand: Operand) -> Ptr:
     return k.cast(Ptr, k.address_of(operand, "scalar"))
 
 
-@inline
-def _outcome(binding: PyObject, addresses: Ptr[Ptr], count: int) -> PyObject:
+@kernel
+def outcome_of(binding: PyObject, addresses: Ptr[Ptr], count: int) -> PyObject:
+    """Runs the program of a `Program.binding`. Needs the GIL."""
     plan = k.cast(Plan, cpython.PyBytes_AsString(cpython.PyTuple_GetItem(binding, 0)))
     ctx = acquire_context()
     if not ctx:
@@ -145,7 +146,7 @@ def _outcome(binding: PyObject, addresses: Ptr[Ptr], count: int) -> PyObject:
 
 @export
 def qjit_call(binding: PyObject, things: Ptr[Ptr[PyObject]], count: int) -> PyObject:
-    """Takes the arguments, then buffers for the results. It is bound to (plan, host, ...)."""
+    """Takes the arguments, then buffers for the results."""
     size = k.sizeof(Operand) + k.sizeof(Ptr)
     space = k.cast(Ptr, k.stack(int, _OPERANDS_ON_STACK * size // 8))
     if count > _OPERANDS_ON_STACK:
@@ -160,7 +161,7 @@ def qjit_call(binding: PyObject, things: Ptr[Ptr[PyObject]], count: int) -> PyOb
         readable = bool(addresses[opened])
         opened += 1
     if readable:
-        outcome = _outcome(binding, addresses, count)
+        outcome = outcome_of(binding, addresses, count)
     else:
         cpython.PyErr_Clear()
         outcome = cpython.PyLong_FromLongLong(UNREADABLE)

@@ -85,3 +85,19 @@ def PyEval_RestoreThread(state: Ptr) -> None: ...
 
 @extern
 def PyThread_get_thread_ident() -> int: ...
+
+
+@extern
+def PyErr_Fetch(kind: Ptr, value: Ptr, traceback: Ptr) -> None: ...
+
+
+@extern
+def PyErr_NormalizeException(kind: Ptr, value: Ptr, traceback: Ptr) -> None: ...
+
+
+@extern
+def PyGILState_Ensure() -> i32: ...
+
+
+@extern
+def PyGILState_Release(state: i32) -> None: ...

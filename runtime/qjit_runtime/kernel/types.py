@@ -199,7 +199,7 @@ def resolve(annotation: Any) -> Type:
         return ADDRESS if arguments[0] is Any else Pointer(stored(arguments[0]))
     if origin is collections.abc.Callable:
         return Signature(tuple(map(resolve, arguments[0])), resolve(arguments[1]))
-    if origin in (UnionType, typing.Union) and arguments[1:] == (NoneType,):
+    if origin in (UnionType, typing.Union):  # for the type checker's sake: the first decides
         return resolve(arguments[0])
     if annotation is Vec:
         return Vector(FLOAT, current().lanes)

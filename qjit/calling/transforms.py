@@ -1,0 +1,146 @@
+"""A compiled function under `jax.jit`, `jax.grad`, `jax.vmap` and their kin.
+
+To JAX it is one primitive, which XLA calls through its foreign function interface. Its derivatives
+and its batched forms are further programs of ours, each compiled once.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from qjit.calling.arguments import aval_of, readable_leaf
+from qjit.compilation.executable import Executable
+from qjit.compilation.guards import compiling
+from qjit_frontend.classical import vmap
+from qjit_frontend.derivatives.primitive import derivative_p, inexact_positions, tangent_p
+from qjit_frontend.lowering.engine import rule
+from qjit_frontend.tracing import Function
+from qjit_runtime import core
+
+_TARGET = "qjit_program"
+
+program_p = Primitive("qjit")
+"""Runs its `executable`. A `tangent` says of which function that gives the change."""
+program_p.multiple_results = True
+
+
+class _Derivative(NamedTuple):
+    """That of a function's results at the positions `of`, by its arguments at `wrt`."""
+
+    function: Function
+    wrt: tuple[int, ...]
+    of: tuple[int, ...]
+
+    def tangents(self, *primals_and_tangents: Any) -> list[Any]:
+        return tangent_p.bind(*primals_and_tangents, **self._asdict())
+
+    def gradients(self, *primals_and_cotangents: Any) -> list[Any]:
+        results = derivative_p.bind(*primals_and_cotangents, kind="vjp", **self._asdict())
+        return results[len(self.function.out_avals) :]
+
+
+def call(executable: Executable, leaves: Sequence[Any], tangent: Any = None) -> list[Any]:
+    """The flat results for leaves that JAX may be tracing."""
+    with jax.enable_x64(True):
+        return program_p.bind(*leaves, executable=executable, tangent=tangent)
+
+
+def _derived(
+    executable: Executable, key: tuple[Hashable, ...], make: Callable[..., Any], leaves: Any
+) -> Executable:
+    """The program for `make(*leaves)`, which `executable` keeps. The key starts with its name."""
+    avals = tuple(aval_of(readable_leaf(leaf)) for leaf in leaves)
+    if (key, avals) not in executable.derived:
+        name = f"{key[0]}.{executable.name}"
+        with compiling(name):
+            executable.derived[key, avals] = Executable(make, avals, name, executable.options)
+    return executable.derived[key, avals]
+
+
+def _compiled(executable: Executable) -> Executable:
+    """A derived program is compiled only if it runs: `jax.grad` just transposes its tangents."""
+    with compiling(executable.name):
+        executable.compile()
+    return executable
+
+
+@program_p.def_impl
+def _run(*leaves: Any, executable: Executable, tangent: Any) -> list[Any]:
+    return _compiled(executable).run([readable_leaf(leaf) for leaf in leaves])
+
+
+@program_p.def_effectful_abstract_eval
+def _type(*_: Any, executable: Executable, tangent: Any) -> tuple[list[Any], Any]:
+    return executable.function.out_avals, executable.function.jaxpr.effects
+
+
+@rule(program_p.name)
+def _inline(scope: Any, equation: Any, *operands: Any) -> Any:
+    """In a jaxpr that JAX traced earlier, and that has now become part of another program."""
+    return scope.run(equation.params["executable"].function, operands)
+
+
+@functools.cache
+def _ffi_lowering() -> Callable[..., Any]:
+    jax.ffi.register_ffi_target(
+        _TARGET, jax.ffi.pycapsule(core.LIBRARY.function("qjit_xla_handler", None))
+    )
+    # XLA must not merge two calls, or lift one out of a loop: each may draw other shots.
+    return jax.ffi.ffi_lowering(_TARGET, has_side_effect=True)
+
+
+def _lower(ctx: Any, *operands: Any, executable: Executable, tangent: Any) -> Any:
+    binding = _compiled(executable).program.binding
+    ctx.module_context.add_keepalive(binding)
+    return _ffi_lowering()(ctx, *operands, binding=np.int64(id(binding)))
+
+
+def _jvp(primals: Any, tangents: Any, *, executable: Executable, tangent: Any) -> Any:
+    function = executable.function
+    wrt = tuple(i for i in inexact_positions(function.in_avals) if type(tangents[i]) is not ad.Zero)
+    derivative = _Derivative(function, wrt, inexact_positions(function.out_avals) if wrt else ())
+    changes = [ad.Zero(aval.to_tangent_aval()) for aval in function.out_avals]
+    if derivative.of:
+        leaves = [*primals, *(tangents[i] for i in wrt)]
+        linear = _derived(executable, ("jvp", wrt), derivative.tangents, leaves)
+        for i, change in zip(derivative.of, call(linear, leaves, derivative), strict=True):
+            changes[i] = change
+    return call(executable, primals, tangent), changes
+
+
+def _transpose(cotangents: Any, *operands: Any, executable: Executable, tangent: Any) -> list[Any]:
+    unknown = tuple(i for i, operand in enumerate(operands) if ad.is_undefined_primal(operand))
+    if tangent is not None:
+        derivative, primals = tangent, operands[: -len(tangent.wrt)]
+        positions: Sequence[int] = range(len(primals), len(operands))
+    else:  # it is linear in the unknown operands, so its derivative is the same everywhere
+        function, positions = executable.function, unknown
+        derivative = _Derivative(function, unknown, inexact_positions(function.out_avals))
+        primals = tuple(
+            np.zeros(x.aval.shape, x.aval.dtype) if i in unknown else x
+            for i, x in enumerate(operands)
+        )
+        cotangents = [cotangents[i] for i in derivative.of]
+    leaves = [*primals, *map(ad.instantiate_zeros, cotangents)]
+    backward = _derived(executable, ("vjp", unknown), derivative.gradients, leaves)
+    gradients = dict(zip(positions, call(backward, leaves), strict=True))
+    return [gradients[i] if i in unknown else None for i in range(len(operands))]
+
+
+def _batch(operands: Any, axes: Any, *, executable: Executable, tangent: Any) -> Any:
+    def mapped(*leaves: Any) -> Any:
+        return vmap(executable.function, in_axes=tuple(axes))(*leaves)
+
+    results = call(_derived(executable, ("vmap", tuple(axes)), mapped, operands), operands)
+    return results, [0] * len(results)
+
+
+mlir.register_lowering(program_p, _lower, platform="cpu")
+ad.primitive_jvps[program_p] = _jvp
+ad.primitive_transposes[program_p] = _transpose
+batching.primitive_batchers[program_p] = _batch
