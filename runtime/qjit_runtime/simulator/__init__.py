@@ -1,1 +1,30 @@
-"""The state-vector simulator. `docs/runtime.md` describes how its parts fit together."""
+"""The state-vector simulator. docs/simulator.md describes how its parts fit together."""
+
+import ctypes
+from pathlib import Path
+
+from qjit_runtime import core, threads
+from qjit_runtime.kernel import Library
+
+_CACHE_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+
+
+def _chunk_bits() -> int:
+    """The qubits of a chunk that takes up a quarter of a core's second-level cache."""
+    try:
+        kibibytes = int(_CACHE_SIZE.read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        kibibytes = 1024
+    return min(max(kibibytes.bit_length() + 3, 13), 15)
+
+
+def _prepare(addresses: dict[str, int]) -> None:
+    ctypes.c_int64.from_address(addresses["qjit_sim_chunk_bits"]).value = _chunk_bits()
+
+
+def library(lanes: int | None = None) -> Library:
+    """The simulator for vectors of `lanes` doubles, by default the CPU's widest."""
+    return Library(__name__, [core.LIBRARY, threads.LIBRARY], lanes=lanes, prepare=_prepare)
+
+
+LIBRARY = library()

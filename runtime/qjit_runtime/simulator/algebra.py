@@ -1,0 +1,148 @@
+"""Complex numbers, the layout of amplitudes, and 2x2 matrices.
+
+A state holds `lanes()` real parts and then their imaginary parts, over and over, so that complex
+arithmetic on vectors needs no shuffles. A 2x2 matrix is one vector of eight: its real parts column
+by column, then its imaginary parts.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from qjit_runtime.kernel import Ptr, inline
+from qjit_runtime.kernel import intrinsics as k
+
+Matrix = Any
+MATRIX_SIZE = 8
+ABSENT = ()
+"""A part that is known to be zero. Unlike None, it stays what it is through a run-time loop."""
+
+
+def _add_product(total: Any, left: Any, right: Any, sign: int = 1) -> Any:
+    if left is ABSENT or right is ABSENT:
+        return total
+    if total is ABSENT:
+        return left * right if sign > 0 else -left * right
+    return total + left * right if sign > 0 else total - left * right
+
+
+class Complex(NamedTuple):
+    """Scalars or vectors. A part that is `ABSENT` costs nothing."""
+
+    re: Any = ABSENT
+    im: Any = ABSENT
+
+    def plus(self, a: "Complex", b: "Complex") -> "Complex":
+        """Adds `a * b`."""
+        re = _add_product(_add_product(self.re, a.re, b.re), a.im, b.im, -1)
+        return Complex(re, _add_product(_add_product(self.im, a.re, b.im), a.im, b.re))
+
+    def plus_overlap(self, a: "Complex", b: "Complex") -> "Complex":
+        """Adds `a * conj(b)`, to those parts that are there."""
+        re = ABSENT if self.re is ABSENT else self.re + a.re * b.re + a.im * b.im
+        return Complex(re, ABSENT if self.im is ABSENT else self.im + a.im * b.re - a.re * b.im)
+
+    def add_square(self, total: Any) -> Any:
+        return total + self.re * self.re + self.im * self.im
+
+    def permuted(self, lanes: Any) -> "Complex":
+        return Complex(k.permute(self.re, lanes), k.permute(self.im, lanes))
+
+
+def lane_bits() -> int:
+    return k.lanes().bit_length() - 1
+
+
+def lane_numbers() -> Any:
+    return k.vector(range(k.lanes()))
+
+
+def position(index: Any) -> Any:
+    """Where a state holds the real part of an amplitude. It maps masks to masks."""
+    return 2 * index - (index & (k.lanes() - 1))
+
+
+def read(state: Ptr[float], index: int) -> Complex:
+    return Complex(state[position(index)], state[position(index) + k.lanes()])
+
+
+def write(state: Ptr[float], index: int, value: Complex) -> None:
+    state[position(index)], state[position(index) + k.lanes()] = value
+
+
+def load(address: Ptr[float]) -> Complex:
+    return Complex(k.load_vector(address), k.load_vector(address + k.lanes()))
+
+
+def store(address: Ptr[float], value: Complex) -> None:
+    k.store_vector(address, value.re)
+    k.store_vector(address + k.lanes(), value.im)
+
+
+def sum_each(vectors: Sequence[Any]) -> Any:
+    """One vector that holds the sum of each of `lanes()` vectors."""
+    evens, odds = (range(start, 2 * k.lanes(), 2) for start in (0, 1))
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [k.shuffle(a, evens, b) + k.shuffle(a, odds, b) for a, b in pairs]
+    return vectors[0]
+
+
+def load_matrix(address: Ptr[float]) -> Matrix:
+    return k.load_vector(address, MATRIX_SIZE)
+
+
+def diagonal(first: Complex, second: Complex) -> Matrix:
+    return k.vector([first.re, 0.0, 0.0, second.re, first.im, 0.0, 0.0, second.im])
+
+
+def _picked(matrix: Matrix, picks: Sequence[int], signs: Sequence[float] = ()) -> Matrix:
+    shuffled = k.shuffle(matrix, picks)
+    return shuffled * k.vector(map(float, signs)) if signs else shuffled
+
+
+def dagger(matrix: Matrix) -> Matrix:
+    return _picked(matrix, [0, 2, 1, 3, 4, 6, 5, 7], [1, 1, 1, 1, -1, -1, -1, -1])
+
+
+def between_x(matrix: Matrix) -> Matrix:
+    return _picked(matrix, [3, 2, 1, 0, 7, 6, 5, 4])
+
+
+def between_z(matrix: Matrix) -> Matrix:
+    return _picked(matrix, range(8), [1, -1, -1, 1] * 2)
+
+
+def product(left: Matrix, right: Matrix) -> Matrix:
+    times_i = _picked(right, [4, 5, 6, 7, 0, 1, 2, 3], [-1, -1, -1, -1, 1, 1, 1, 1])
+    halves = []
+    for inner in (0, 1):
+        column = [2 * inner + lane % 2 for lane in range(8)]
+        row = [lane // 2 * 2 + inner for lane in range(8)]
+        real = _picked(left, column) * _picked(right, row)
+        halves.append(real + _picked(left, [4 + lane for lane in column]) * _picked(times_i, row))
+    return halves[0] + halves[1]
+
+
+# Pi / 2 in three parts. The first two have 33 bits, so their products with a quadrant are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+_REDUCIBLE = 1e6
+_TAYLOR_TERMS = 9  # the next is below 1e-18 on an eighth of a turn
+
+
+@inline
+def cos_sin(angle: float) -> tuple[float, float]:
+    """Both at once, within 2e-16, in a quarter of the time that the C library takes."""
+    if not abs(angle) < _REDUCIBLE:
+        return k.cos(angle), k.sin(angle)
+    turns = k.floor(angle * (2 / math.pi) + 0.5)
+    rest = angle - turns * _HALF_PI[0] - turns * _HALF_PI[1] - turns * _HALF_PI[2]
+    square, series = -rest * rest, k.splat(0.0, 2)
+    for n in k.unroll(_TAYLOR_TERMS - 1, -1, -1):
+        terms = k.vector([1 / math.factorial(2 * n), 1 / math.factorial(2 * n + 1)])
+        series = series * square + terms
+    # Looked up, since a branch on the quadrant would be mispredicted.
+    circle = k.stack(float, 4)
+    circle[0], circle[1] = series[0], series[1] * rest
+    circle[2], circle[3] = -circle[0], -circle[1]
+    return circle[-int(turns) & 3], circle[(1 - int(turns)) & 3]

@@ -1,0 +1,221 @@
+"""Runs a list of steps over a state: pass by pass, chunk by chunk, on all threads.
+
+A chunk is gathered into a buffer that stays in the cache, goes through every step of its pass, and
+is scattered back. Chunks are dealt into slices that do not depend on the number of threads, and the
+slices' sums are added in order, so neither do results.
+"""
+
+from collections.abc import Callable
+
+from qjit_runtime.core.interrupts import poll
+from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, inline, kernel, variable
+from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.simulator import bits
+from qjit_runtime.simulator.algebra import lane_bits, load, store
+from qjit_runtime.simulator.kernels.paulis import TILE_BITS
+from qjit_runtime.simulator.records import DENSE, Register, Step, Steps, Window, step_at
+from qjit_runtime.simulator.schedule import Blocking, Pass, schedule
+from qjit_runtime.threads import qjit_parallel_for, thread_count
+
+WRITES_KET, WRITES_BRA = 1, 2
+EVOLVE, OBSERVE, SEED, REWIND = WRITES_KET, 0, WRITES_BRA, WRITES_KET | WRITES_BRA
+
+MOST_SLICES = 64
+_RUN_BITS = 5  # a chunk is made of runs of at least so many qubits
+_MOST_SUMS = 2**20  # doubles, for all slices together
+_ROUND_BITS = 28  # Ctrl-C is heard after about 2 to this power updates of an amplitude
+
+chunk_bits: Ptr[int] = variable("qjit_sim_chunk_bits", int)
+
+Visit = Callable[[Step, Window, Ptr[float]], None]
+"""Does a step's work on a window, and adds to the sums that it is given."""
+
+
+class _Job(Struct):
+    """One round of one pass."""
+
+    whole: Window
+    visit: Visit
+    access: int
+    steps: Steps
+    count: int
+    inside: int
+    outside: int
+    first_chunk: int
+    slice_chunks: int
+    buffers: Ptr[float]  # null if the chunks stay where they are
+    buffer_size: int
+    sums: Ptr[float]
+    sums_size: int
+
+
+@attributes("noinline")
+@kernel
+def _move(job: _Job, state: Ptr[float], buffer: Ptr[float], gathers: bool) -> None:
+    free = 2 * (job.inside & -k.lanes())
+    for copy in range(job.whole.copies):
+        subset = 0
+        while True:
+            address = state + copy * job.whole.stride + subset
+            if gathers:
+                store(buffer, load(address))
+            else:
+                store(address, load(buffer))
+            buffer, subset = buffer + 2 * k.lanes(), bits.next_subset(subset, free)
+            if subset == 0:
+                break
+
+
+@kernel
+def _run_slice(data: Ptr, number: int, thread: int) -> None:
+    job, windows = k.cast(_Job, data), k.stack(Window)
+    whole = windows[0] = job.whole
+    window, sums = windows[0], job.sums + number * job.sums_size
+    window.inside = job.inside
+    if job.buffers:
+        window.frame, window.stride = job.inside, 2 * bits.subsets(job.inside)
+        window.ket = window.bra = job.buffers + thread * job.buffer_size
+        if job.access & WRITES_BRA:
+            window.bra = window.ket + whole.copies * window.stride
+    first = job.first_chunk + number * job.slice_chunks
+    for chunk in range(first, first + job.slice_chunks):
+        window.base = bits.deposit(chunk, job.outside)
+        ket, bra = whole.ket + 2 * window.base, whole.bra + 2 * window.base
+        if job.buffers:
+            _move(job, ket, window.ket, True)
+            if job.access & WRITES_BRA:
+                _move(job, bra, window.bra, True)
+        for i in range(job.count):
+            step = step_at(job.steps, i)
+            job.visit(step, window, sums + step.offset)
+        if job.buffers and job.access & WRITES_BRA:
+            _move(job, bra, window.bra, False)
+        if job.buffers and job.access & WRITES_KET:
+            _move(job, ket, window.ket, False)
+
+
+@inline
+def _run_pass(sim: Register, job: _Job) -> None:
+    idle, work, job.sums_size = -1, 0, 0
+    for i in range(job.count):
+        step = step_at(job.steps, i)
+        idle, step.offset = idle & step.idle, job.sums_size
+        work += bits.subsets(step.x) if step.kind == DENSE else 1
+        if step.sums:
+            job.sums_size += sim.copies * step.size
+    job.outside = sim.everything() & ~job.inside & ~idle
+    chunks = bits.subsets(job.outside)
+    slices = min(chunks, MOST_SLICES, bits.highest(_MOST_SUMS // (job.sums_size + 1) | 1))
+    affordable = (1 << _ROUND_BITS) // (work * sim.copies * slices * bits.subsets(job.inside))
+    job.slice_chunks = min(chunks // slices, bits.highest(affordable | 1))
+
+    mark = sim.arena.mark()
+    job.sums, job.buffers = sim.arena.zeros(float, slices * job.sums_size), NULL
+    if job.count > 1 and job.inside & (job.inside + 1):
+        states = 2 if job.access & WRITES_BRA else 1
+        job.buffer_size = states * sim.copies * 2 * bits.subsets(job.inside)
+        job.buffers = sim.arena.take(float, thread_count[0] * job.buffer_size)
+    for first_chunk in range(0, chunks, slices * job.slice_chunks):
+        job.first_chunk = first_chunk
+        qjit_parallel_for(_run_slice, job, slices)
+        poll(sim.ctx)
+    for i in range(job.count):
+        step = step_at(job.steps, i)
+        for number in range(slices if step.sums else 0):
+            add_to(
+                step.sums, job.sums + number * job.sums_size + step.offset, sim.copies * step.size
+            )
+    sim.arena.release(mark)
+
+
+@attributes("noinline")
+@kernel
+def add_to(target: Ptr[float], source: Ptr[float], count: int) -> None:
+    for i in range(count):
+        target[i] += source[i]
+
+
+@inline
+def _mark_idle(steps: Steps, count: int, access: int, zeros: int) -> None:
+    """A qubit that no step has flipped yet is 0, so the other half of the state can be skipped."""
+    for i in range(count):
+        step = step_at(steps, count - 1 - i if access == REWIND else i)
+        step.idle = zeros & ~step.x
+        if access & WRITES_KET:
+            zeros = step.idle
+
+
+@attributes("noinline")
+@kernel
+def _run_blocked(
+    sim: Register, given: Steps, count: int, whole: Window, visit: Visit, access: int, zeros: int
+) -> None:
+    mark = sim.arena.mark()
+    steps, passes = sim.arena.take(Ptr[Step], count), sim.arena.take(Pass, count)
+    k.copy(steps, given, count)
+    blocking, job = k.stack(Blocking)[0], k.stack(_Job)[0]
+    blocking.qubits, blocking.commuting = sim.everything(), not access & WRITES_KET
+    size = chunk_bits[0] - k.trailing_zeros(sim.copies) - int(access & WRITES_BRA != 0)
+    blocking.size = max(min(size, sim.bits - 2), lane_bits() + TILE_BITS)
+    blocking.always = (1 << max(min(_RUN_BITS, blocking.size - 4), lane_bits())) - 1
+    number = schedule(steps, count, blocking, passes)
+    _mark_idle(steps, count, access, zeros)
+    job.whole, job.visit, job.access = whole, visit, access
+    for i in range(number):
+        job.steps, job.count, job.inside = (
+            steps + passes[i].first,
+            passes[i].count,
+            passes[i].inside,
+        )
+        _run_pass(sim, job)
+    sim.arena.release(mark)
+
+
+def is_large(sim: Register) -> bool:
+    """Whether the state is worth cutting into chunks, for the cache and for threads."""
+    return sim.bits >= chunk_bits[0]
+
+
+@attributes("noinline")
+@kernel
+def execute(
+    sim: Register, steps: Steps, count: int, ket: Ptr[float], visit: Visit, access: int, zeros: int
+) -> None:
+    """Visits every step. `zeros` are the qubits that are 0 before the earliest of them."""
+    whole = k.stack(Window)[0]
+    whole.ket, whole.bra = ket, sim.bra if access & WRITES_BRA else ket
+    whole.copies, whole.stride = sim.copies, sim.stride
+    whole.frame, whole.inside, whole.base = sim.everything(), sim.everything(), 0
+    if is_large(sim):
+        _run_blocked(sim, steps, count, whole, visit, access, zeros)
+        return
+    _mark_idle(steps, count, access, zeros)
+    for i in range(count):
+        step = step_at(steps, i)
+        visit(step, whole, step.sums)
+        poll(sim.ctx)
+
+
+class _Clearing(Struct):
+    memory: Ptr[float]
+    size: int
+
+
+@kernel
+def _clear_slice(data: Ptr, number: int, thread: int) -> None:
+    job = k.cast(_Clearing, data)
+    k.clear(job.memory + number * job.size, job.size)
+
+
+@attributes("noinline")
+@kernel
+def clear(sim: Register, state: Ptr[float]) -> None:
+    size = sim.copies * sim.stride
+    if not is_large(sim):
+        k.clear(state, size)
+        return
+    job, round_size = k.stack(_Clearing)[0], min(size, 1 << (_ROUND_BITS - 2))
+    for first in range(0, size, round_size):
+        job.memory, job.size = state + first, round_size // 16
+        qjit_parallel_for(_clear_slice, job, 16)
+        poll(sim.ctx)

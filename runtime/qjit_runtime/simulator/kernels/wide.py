@@ -1,0 +1,87 @@
+"""Diagonals and dense matrices on any number of qubits."""
+
+from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.simulator import bits
+from qjit_runtime.simulator.algebra import Complex, load, position, store
+from qjit_runtime.simulator.kernels.place import APPLY, Place
+
+MOST_DENSE_QUBITS = 14
+
+
+@attributes("noinline")
+@kernel
+def table(place: Place, data: Ptr[float], slots: int, outer: int, mode: Const[int]) -> None:
+    """The address's bits `z` go to the bits `slots` of the table's index; `outer` has the rest."""
+    low, ket, bra = k.lanes() - 1, place.ket, place.bra
+    entries = (data if mode == APPLY else place.sums) + 2 * outer
+    first, free, z = (2 * (mask & ~low) for mask in (place.first, place.free, place.z))
+    slots, subset = 2 * (slots & ~low), 0
+    while True:
+        at = first | subset
+        entry = entries + bits.deposit(bits.extract(at, z), slots)
+        if mode == APPLY:
+            store(ket + at, Complex().plus(load(entry), load(ket + at)))
+        else:
+            store(entry, load(entry).plus_overlap(load(bra + at), load(ket + at)))
+        subset = bits.next_subset(subset, free)
+        if subset == 0:
+            break
+
+
+def _scalar(address: Ptr[float]) -> Complex:
+    return Complex(address[0], address[k.lanes()])
+
+
+@inline
+def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, to_state: bool) -> None:
+    """Copies between the amplitudes that differ in the bits `x` and a contiguous column."""
+    at = 0
+    for start in range(0, 2 * rows, 2 * k.lanes()):
+        for lane in k.unroll(k.lanes()):
+            inner, outer = column + start + lane, state + at
+            source, target = (inner, outer) if to_state else (outer, inner)
+            target[0], target[k.lanes()] = _scalar(source)
+            at = bits.next_subset(at, x)
+
+
+@inline
+def _multiply(ket: Ptr[float], x: int, matrix: Ptr[float], column: Ptr[float], rows: int) -> None:
+    for start in range(0, 2 * rows, 2 * k.lanes()):
+        totals, entry, at = [Complex(k.splat(0.0), k.splat(0.0))] * 4, matrix + start, 0
+        for _ in range(0, rows, len(totals)):
+            for j in k.unroll(len(totals)):
+                totals[j] = totals[j].plus(load(entry), _scalar(ket + at))
+                entry, at = entry + 2 * rows, bits.next_subset(at, x)
+        parts = [(a + b) + (c + d) for a, b, c, d in zip(*totals, strict=True)]
+        store(column + start, Complex(*parts))
+    _exchange(ket, x, column, rows, to_state=True)
+
+
+@inline
+def _add_outer(ket: Ptr[float], x: int, sums: Ptr[float], column: Ptr[float], rows: int) -> None:
+    at = 0
+    for _ in range(rows):
+        amplitude = _scalar(ket + at)
+        for start in range(0, 2 * rows, 2 * k.lanes()):
+            store(sums + start, load(sums + start).plus_overlap(load(column + start), amplitude))
+        sums, at = sums + 2 * rows, bits.next_subset(at, x)
+
+
+@attributes("noinline")
+@kernel
+def dense(place: Place, data: Ptr[float], mode: Const[int]) -> None:
+    """Vectorised over the matrix's rows, so it does not matter where the qubits are."""
+    column = k.stack(float, 2 << MOST_DENSE_QUBITS)
+    rows, x = bits.subsets(place.x[0]), position(place.x[0])
+    first, free, subset = position(place.first), position(place.free), 0
+    while True:
+        ket = place.ket + (first | subset)
+        if mode == APPLY:
+            _multiply(ket, x, data, column, rows)
+        else:
+            _exchange(place.bra + (first | subset), x, column, rows, to_state=False)
+            _add_outer(ket, x, place.sums, column, rows)
+        subset = bits.next_subset(subset, free)
+        if subset == 0:
+            break

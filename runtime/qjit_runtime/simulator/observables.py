@@ -1,0 +1,151 @@
+"""What each kind of measurement computes from a state, and what its cotangent adds to the bra."""
+
+from qjit_runtime.core.random import qjit_random_binomial
+from qjit_runtime.kernel import Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.simulator import algebra, linear, visits
+from qjit_runtime.simulator.algebra import Complex, read
+from qjit_runtime.simulator.execute import OBSERVE, SEED, execute
+from qjit_runtime.simulator.probabilities import draw_frequencies, marginal
+from qjit_runtime.simulator.records import (
+    MATRIX,
+    Array,
+    Jet,
+    Measurement,
+    Op,
+    Register,
+    Step,
+    step_at,
+)
+from qjit_runtime.simulator.steps import locate
+
+WORDS, PROBABILITIES, DENSITY_MATRIX, AMPLITUDES = range(4)
+NORM = -1
+"""The number of a term that measures the squared norm, which an estimate from shots needs."""
+
+
+@attributes("noinline")
+@kernel
+def sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> None:
+    for i in range(measurement.length):
+        step = step_at(measurement.steps, i)
+        step.sums = sim.arena.zeros(float, sim.copies * step.size)
+    execute(sim, measurement.steps, measurement.length, state, visits.observe, OBSERVE, 0)
+
+
+@inline
+def _read_words(sim: Register, measurement: Measurement, result: Jet) -> None:
+    norm = 1.0
+    for i in range(measurement.length):
+        step = step_at(measurement.steps, i)
+        term, sums = step.terms, step.sums
+        while term:
+            if term.number == NORM:
+                norm = sums[0]
+            for copy in range(0 if term.number == NORM else sim.copies):
+                result[copy][term.number] = sums[copy * step.size]
+            term, sums = term.next, sums + 1
+    for number in range(measurement.size if measurement.shots and norm > 0 else 0):
+        chance = min(max((1 + result[0][number] / norm) / 2, 0.0), 1.0)
+        hits = qjit_random_binomial(sim.ctx, measurement.shots, chance)
+        result[0][number] = norm * (2 * hits / measurement.shots - 1)
+
+
+def _as_array(sim: Register, measurement: Measurement) -> Array:
+    return linear.new_array(sim, MATRIX, measurement.count, measurement.bits)
+
+
+@inline
+def _read_density_matrix(sim: Register, measurement: Measurement, result: Jet) -> None:
+    step, array = step_at(measurement.steps, 0), _as_array(sim, measurement)
+    for cell in range(step.size // 2):
+        entry = locate(step, array, cell)
+        for copy in range(sim.copies if entry >= 0 else 0):
+            value = read(step.sums + copy * step.size, cell)
+            result[copy][2 * entry] += value.re
+            result[copy][2 * entry + 1] += value.im
+
+
+@inline
+def _read_amplitudes(sim: Register, state: Ptr[float], result: Ptr[float]) -> None:
+    count, lanes = 1 << sim.qubits, k.lanes()
+    for i in range(0, count & -lanes, lanes):
+        value = algebra.load(state + 2 * i)
+        woven = [lane // 2 + lanes * (lane % 2) for lane in range(2 * lanes)]
+        k.store_vector(result + 2 * i, k.shuffle(value.re, woven, value.im))
+    for i in range(count & (lanes - 1)):
+        result[2 * i], result[2 * i + 1] = read(state, i)
+
+
+@attributes("noinline")
+@kernel
+def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
+    """Writes a component of the result for each copy of the state."""
+    mark, kind = sim.arena.mark(), measurement.kind
+    for copy in range(sim.copies):
+        if kind == AMPLITUDES:
+            _read_amplitudes(sim, state + copy * sim.stride, result[copy])
+            continue
+        k.clear(result[copy], measurement.size)
+        for part in range(sim.copies if kind == PROBABILITIES else 0):
+            if part & ~copy == 0:
+                ket, bra = state + part * sim.stride, state + (copy ^ part) * sim.stride
+                marginal(sim, measurement, ket, bra, result[copy], seeds=False)
+    if measurement.length:
+        sum_steps(sim, measurement, state)
+    if kind == WORDS:
+        _read_words(sim, measurement, result)
+    elif kind == DENSITY_MATRIX:
+        _read_density_matrix(sim, measurement, result)
+    elif kind == PROBABILITIES and measurement.shots:
+        draw_frequencies(sim, result[0], measurement.size, measurement.shots)
+    sim.arena.release(mark)
+
+
+@inline
+def _seed_words(sim: Register, measurement: Measurement, weights: Ptr[float], part: int) -> None:
+    needed, count = sim.arena.take(Ptr[Step], measurement.length), 0
+    for i in range(measurement.length):
+        step = step_at(measurement.steps, i)
+        term, step.tangent, step.sums, matters = step.terms, part, None, False
+        while term:
+            term.weight = 0.0 if term.number == NORM else 2 * weights[term.number]
+            term, matters = term.next, matters | (term.weight != 0)
+        needed[count], count = measurement.steps[i], count + matters
+    execute(sim, needed, count, sim.ket, visits.seed, SEED, 0)
+
+
+@inline
+def _seed_density_matrix(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
+    """With G the conjugate of the cotangent, the bra gains (G + G^dagger) ket."""
+    op, array, count = sim.arena.zeros(Op)[0], _as_array(sim, measurement), measurement.count
+    op.x, op.array = measurement.bits[count], array
+    array.entries = sim.arena.take(float, sim.copies * array.size)
+    for copy in range(sim.copies):
+        given, entries = cotangent[copy], array.entries + copy * array.size
+        for entry in range(array.size // 2):
+            mirrored = (entry >> count | entry << count) & (array.size // 2 - 1)
+            entries[2 * entry] = given[2 * entry] + given[2 * mirrored]
+            entries[2 * entry + 1] = given[2 * mirrored + 1] - given[2 * entry + 1]
+    linear.transform(sim, op, linear.ACCUMULATE, sim.ket, sim.bra, 0)
+
+
+@inline
+def add_seed(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
+    """The bra is the state's cotangent: the loss changes by Re <bra|change of ket>."""
+    mark, kind = sim.arena.mark(), measurement.kind
+    if kind == DENSITY_MATRIX:
+        _seed_density_matrix(sim, measurement, cotangent)
+    for part in range(sim.copies):
+        given = cotangent[part]
+        if kind == WORDS:
+            _seed_words(sim, measurement, given, part)
+        for copy in range(sim.copies if kind == PROBABILITIES else 0):
+            if copy & part == 0:
+                ket, bra = sim.ket + copy * sim.stride, sim.bra + (copy | part) * sim.stride
+                marginal(sim, measurement, ket, bra, given, seeds=True)
+        for i in range(measurement.size // 2 if kind == AMPLITUDES else 0):
+            old = read(sim.bra + part * sim.stride, i)
+            new = Complex(old.re + given[2 * i], old.im - given[2 * i + 1])
+            algebra.write(sim.bra + part * sim.stride, i, new)
+    sim.arena.release(mark)

@@ -1,0 +1,174 @@
+"""Marginal probabilities, their cotangent, and sampling: each is one pass over the state."""
+
+from qjit_runtime.core.interrupts import poll
+from qjit_runtime.core.random import qjit_random_binomial, qjit_random_uniform
+from qjit_runtime.kernel import Const, Ptr, Struct, attributes, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.simulator import bits
+from qjit_runtime.simulator.algebra import Complex, lane_bits, load, read, store
+from qjit_runtime.simulator.execute import MOST_SLICES, add_to, is_large
+from qjit_runtime.simulator.records import Measurement, Register
+from qjit_runtime.threads import Task, qjit_parallel_for
+
+_TILE_BITS = 8
+_SPLIT_BITS = 4
+_BLOCK_BITS = 6
+
+
+class _Marginal(Struct):
+    """A tile is the amplitudes that differ in the lowest qubits. Those that also agree in the
+    qubits `kept` have the same outcomes, and one slice takes them all.
+    """
+
+    ket: Ptr[float]
+    bra: Ptr[float]
+    values: Ptr[float]  # one for each outcome
+    images: Ptr[int]  # each qubit's bit in an outcome
+    outcomes: Ptr[int]  # of a tile's amplitudes
+    tile: int
+    kept: int
+    summed: int
+    per_slice: int
+
+
+@kernel
+def _marginal_slice(data: Ptr, number: int, thread: int, seeds: Const[bool]) -> None:
+    job, tile = k.cast(_Marginal, data), k.stack(float, 1 << _TILE_BITS)
+    size, summed = job.tile, job.summed
+    for item in range(number * job.per_slice, (number + 1) * job.per_slice):
+        base = bits.deposit(item, job.kept)
+        values, subset = job.values + bits.image_of(base, job.images), 0
+        if seeds:
+            for i in range(size):
+                tile[i] = 2 * values[job.outcomes[i]]
+        else:
+            k.clear(tile, size)
+        while True:
+            ket, bra = job.ket + 2 * (base | subset), job.bra + 2 * (base | subset)
+            for i in range(0, size, k.lanes()):
+                old, a, b = k.load_vector(tile + i), load(ket + 2 * i), load(bra + 2 * i)
+                if seeds:
+                    store(bra + 2 * i, b.plus(Complex(old), a))
+                else:
+                    k.store_vector(tile + i, Complex(old).plus_overlap(b, a).re)
+            subset = bits.next_subset(subset, summed)
+            if subset == 0:
+                break
+        for i in range(0 if seeds else size):
+            values[job.outcomes[i]] += tile[i]
+
+
+@inline
+def _run(sim: Register, task: Task, job: Ptr, slices: int) -> None:
+    if is_large(sim):
+        qjit_parallel_for(task, job, slices)
+        poll(sim.ctx)
+    else:
+        task(job, 0, 0)
+
+
+@attributes("noinline")
+@kernel
+def marginal(
+    sim: Register,
+    measurement: Measurement,
+    ket: Ptr[float],
+    bra: Ptr[float],
+    values: Ptr[float],
+    seeds: Const[bool],
+) -> None:
+    """Adds Re <bra|outcome><outcome|ket> to `values`, or twice `values` times `ket` to `bra`."""
+    mark, job, count = sim.arena.mark(), k.stack(_Marginal)[0], measurement.count
+    low = min(max(sim.qubits, lane_bits()), _TILE_BITS)
+    high = ((1 << sim.qubits) - 1) & -(1 << low)
+    job.ket, job.bra, job.values, job.tile = ket, bra, values, 1 << low
+    job.images, job.outcomes = sim.arena.zeros(int, sim.bits), sim.arena.take(int, job.tile)
+    for j in range(count):
+        job.images[k.trailing_zeros(measurement.bits[j])] = 1 << j
+    bits.tabulate_images(job.outcomes, job.images, low)
+    # With too few outcomes to share among threads, some more qubits are kept apart for now.
+    job.kept, extra = measurement.bits[count] & high, 0
+    while is_large(sim) and k.popcount(job.kept) < _SPLIT_BITS and job.kept != high:
+        qubit = bits.highest(high & ~job.kept)
+        job.kept |= qubit
+        if not seeds:
+            job.images[k.trailing_zeros(qubit)], extra = 1 << (count + extra), extra + 1
+    if extra:
+        job.values = sim.arena.zeros(float, 1 << (count + extra))
+    slices = min(bits.subsets(job.kept), MOST_SLICES) if is_large(sim) else 1
+    job.summed, job.per_slice = high & ~job.kept, bits.subsets(job.kept) // slices
+    _run(sim, k.specialise(_marginal_slice, seeds=seeds), job, slices)
+    for part in range(1 << extra if extra else 0):
+        add_to(values, job.values + (part << count), 1 << count)
+    sim.arena.release(mark)
+
+
+@attributes("noinline")
+@kernel
+def draw_frequencies(sim: Register, values: Ptr[float], count: int, shots: int) -> None:
+    """Replaces probabilities by an estimate from `shots` draws, and keeps their sum."""
+    total, last = 0.0, 0
+    for i in range(count):
+        total, last = total + values[i], i if values[i] > 0 else last
+    rest, left = total, shots
+    for i in range(count):
+        hits = left if i == last else 0
+        if i < last and left and values[i] > 0:
+            hits = qjit_random_binomial(sim.ctx, left, values[i] / max(rest, values[i]))
+        rest, left, values[i] = rest - values[i], left - hits, total * hits / shots
+
+
+class _Blocks(Struct):
+    ket: Ptr[float]
+    totals: Ptr[float]
+    size: int
+    per_slice: int
+
+
+@kernel
+def _sum_blocks(data: Ptr, number: int, thread: int) -> None:
+    job = k.cast(_Blocks, data)
+    for block in range(number * job.per_slice, (number + 1) * job.per_slice):
+        total = k.splat(0.0)
+        for i in range(block * job.size, (block + 1) * job.size, k.lanes()):
+            total = load(job.ket + 2 * i).add_square(total)
+        job.totals[block] = k.sum_lanes(total)
+
+
+@inline
+def _search(totals: Ptr[float], count: int, target: float) -> int:
+    """The first running total that exceeds `target`. The count is a power of two."""
+    found = 0
+    while count > 1:
+        count >>= 1
+        found += k.select(totals[found + count - 1] <= target, count, 0)
+    return found
+
+
+@inline
+def draw_samples(sim: Register, count: int, qubits: Ptr[int], shots: int, result: Ptr[int]) -> None:
+    """Finds each shot's block among running totals, and then its amplitude within the block."""
+    mark, job = sim.arena.mark(), k.stack(_Blocks)[0]
+    size = 1 << _BLOCK_BITS if is_large(sim) else k.lanes()
+    blocks = (1 << sim.bits) // size
+    slices = min(blocks, MOST_SLICES) if is_large(sim) else 1
+    totals = sim.arena.take(float, blocks + 1) + 1
+    job.ket, job.totals, job.size, job.per_slice = sim.ket, totals, size, blocks // slices
+    _run(sim, _sum_blocks, job, slices)
+    totals[-1] = 0.0
+    for block in range(blocks):
+        totals[block] += totals[block - 1]
+    for shot in range(shots):
+        target = qjit_random_uniform(sim.ctx) * totals[blocks - 1]
+        block = _search(totals, blocks, target)
+        index, left = block * size, target - totals[block - 1]
+        for i in range(block * size, (block + 1) * size):
+            chance = read(sim.ket, i).add_square(0.0)
+            # Rounding must not let the search end on an outcome that cannot occur.
+            index, left = k.select((left >= 0) & (chance > 0), i, index), left - chance
+        outcome = 0
+        for j in range(count):
+            outcome |= int(index & qubits[j] != 0) << j
+        result[shot] = outcome
+        poll(sim.ctx)
+    sim.arena.release(mark)

@@ -1,0 +1,107 @@
+"""A register's life, and the checks on its wires."""
+
+import resource
+
+from qjit_runtime.core.allocator import qjit_alloc, qjit_free
+from qjit_runtime.core.context import Context, process
+from qjit_runtime.core.failure import fail
+from qjit_runtime.kernel import Ptr, attributes, export, extern, i32, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.simulator.algebra import lane_bits
+from qjit_runtime.simulator.kernels.paulis import TILE_BITS
+from qjit_runtime.simulator.records import ADJOINT, MOST_ORDER, Register
+from qjit_runtime.simulator.timeline import start_again
+
+_AMPLITUDE_BYTES = 16
+_SMALL_BYTES = 2**24
+
+
+@extern
+def getrlimit(resource: i32, limits: Ptr[int]) -> i32: ...  # type: ignore[empty-body]
+
+
+@inline
+def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
+    needed = _AMPLITUDE_BYTES * states * k.exp(qubits * 0.6931471805599453)
+    if needed < _SMALL_BYTES:
+        return
+    available, limits = process[0].memory_limit, k.stack(int, 2)
+    if getrlimit(resource.RLIMIT_AS, limits) == 0 and limits[0] > 0:
+        available = min(available, limits[0])
+    available -= ctx.heap.live_bytes
+    if needed > available:
+        if qubits < 1000:  # exactly, while a float can hold it
+            needed = _AMPLITUDE_BYTES * states * k.reinterpret((1023 + qubits) << 52)
+        message = "{} qubits need {:,.0f} bytes of memory, and at most {:,} are available"
+        fail(ctx, MemoryError, site, message, qubits, needed, available)
+
+
+def new_state(sim: Register) -> Ptr[float]:
+    return qjit_alloc(sim.ctx, k.sizeof(float) * sim.copies * sim.stride)
+
+
+@export
+def qjit_sim_new(
+    ctx: Context, qubits: int, method: int, order: int, recorded: int, difference: float, site: int
+) -> Register:
+    if order > MOST_ORDER:
+        message = "a QNode has derivatives up to order {}, not {}"
+        fail(ctx, ValueError, site, message, MOST_ORDER + recorded, order + recorded)
+    copies = 1 << order if method == ADJOINT else 1
+    keeps_log = recorded != 0 or (method != ADJOINT and order > 0)
+    _check_memory(ctx, qubits, copies * (2 if keeps_log else 1), site)
+    sim = k.cast(Register, qjit_alloc(ctx, k.sizeof(Register)))
+    k.clear(sim)
+    sim.ctx, sim.qubits, sim.method, sim.order, sim.site = ctx, qubits, method, order, site
+    sim.recorded, sim.keeps_log, sim.difference = recorded != 0, keeps_log, difference
+    sim.bits = max(qubits, lane_bits() + TILE_BITS)
+    sim.copies, sim.stride = copies, 2 << sim.bits
+    sim.ket = new_state(sim)
+    sim.arena.open(ctx)
+    start_again(sim)
+    return sim
+
+
+@export
+def qjit_sim_free(ctx: Context, sim: Register) -> None:
+    sim.arena.close()
+    for memory in (sim.ket, sim.bra, sim.gradients, sim.fused.memory, sim.forks.memory):
+        if memory:
+            qjit_free(ctx, memory)
+    qjit_free(ctx, sim)
+
+
+@attributes("noinline cold")
+@kernel
+def _refuse_wire(sim: Register, wire: int, site: int) -> None:
+    if 0 <= wire < sim.qubits:
+        fail(sim.ctx, ValueError, site, "wire {} is used twice, but the wires must differ", wire)
+    message = "wire {} is out of range for a device with {} wires"
+    fail(sim.ctx, ValueError, site, message, wire, sim.qubits)
+
+
+@inline
+def qubit_of(sim: Register, wire: int, used: int, site: int) -> int:
+    """The bit of a wire, which must not be among those `used`."""
+    qubit = 1 << ((sim.qubits - 1 - wire) & 63)
+    if (wire < 0) | (wire >= sim.qubits) | (qubit & used != 0):
+        _refuse_wire(sim, wire, site)
+    return qubit
+
+
+@attributes("noinline")
+@kernel
+def qubits_of(sim: Register, count: int, wires: Ptr[int], site: int) -> Ptr[int]:
+    """The bits of distinct wires, last wire first, followed by the mask of them all."""
+    qubits, used = sim.arena.take(int, count + 1), 0
+    for j in range(count):
+        qubits[count - 1 - j] = qubit_of(sim, wires[j], used | sim.control_mask, site)
+        used |= qubits[count - 1 - j]
+    qubits[count] = used
+    return qubits
+
+
+@inline
+def refuse_scope(sim: Register, site: int) -> None:
+    if sim.scope:
+        fail(sim.ctx, ValueError, site, "this is not unitary, so it cannot be in ctrl or adjoint")

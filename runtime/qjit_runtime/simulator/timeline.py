@@ -1,0 +1,67 @@
+"""Brings the state to any point among a register's steps.
+
+Going back means starting again. That is all the checkpointing there is: it takes no memory, and
+serves what a backward sweep cannot undo, further rows of a Jacobian, and earlier branches alike.
+"""
+
+from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.simulator import linear, visits
+from qjit_runtime.simulator.execute import EVOLVE, clear, execute
+from qjit_runtime.simulator.fusion import fuse
+from qjit_runtime.simulator.records import LINEAR, Register, step_at
+
+NOWHERE = -1
+
+
+@attributes("noinline")
+@kernel
+def replay(sim: Register, state: Ptr[float], start: int, stop: int) -> None:
+    steps = sim.steps()
+    while start < stop:
+        first, end = step_at(steps, start), start + 1
+        if first.kind == LINEAR:
+            linear.transform(sim, first.last, linear.FORWARD, state, NULL, first.zeros)
+        else:
+            while end < stop and step_at(steps, end).kind != LINEAR:
+                end += 1
+            execute(sim, steps + start, end - start, state, visits.evolve, EVOLVE, first.zeros)
+        start = end
+
+
+@attributes("noinline")
+@kernel
+def seek(sim: Register, origin: int, position: int) -> None:
+    """Makes `ket` the result of the steps from `origin` to `position`."""
+    if sim.ket_origin != origin or sim.ket_position > position:
+        clear(sim, sim.ket)
+        sim.ket[0] = 1.0
+        sim.ket_origin = sim.ket_position = origin
+    replay(sim, sim.ket, sim.ket_position, position)
+    sim.ket_position = position
+
+
+@inline
+def tidy(sim: Register) -> None:
+    """Forgets the steps that have been run, unless they are to be kept."""
+    if not sim.keeps_log and sim.ket_position == sim.length and sim.ket_origin != NOWHERE:
+        sim.arena.empty()
+        sim.length = sim.ket_position = 0
+
+
+@attributes("noinline")
+@kernel
+def catch_up(sim: Register) -> None:
+    """Runs all that is logged."""
+    fuse(sim)
+    seek(sim, sim.origin, sim.length)
+    tidy(sim)
+
+
+@inline
+def start_again(sim: Register) -> None:
+    """Starts a branch, from state 0. Ops that no measurement has needed are dropped."""
+    sim.head.next, sim.tail, sim.logged = NULL, sim.head, 0
+    if not sim.keeps_log:
+        sim.arena.empty()
+        sim.length = 0
+    sim.origin, sim.ket_origin, sim.zeros = sim.length, NOWHERE, sim.everything()
