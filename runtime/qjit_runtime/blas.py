@@ -23,10 +23,20 @@ from qjit_runtime.symbols import capsule_address
 PREFIX = "qjit_blas_"
 WIDE = f"{PREFIX}64_bit_integers"
 """Imported by a program with a size that 32 bits cannot hold, so that it is refused in time."""
+THREADS = f"{PREFIX}threads"
+"""Two addresses, null if the library has no threads: of functions that get and set their number."""
 LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 """The first letter of a routine's name, by the name of its dtype."""
 
 _SPELLINGS = ("{}_", "scipy_{}_", "scipy_{}_64_", "{}_64_", "{}64_", "{}_64", "{}")
+_THREAD_CONTROLS = (
+    *(
+        (f"{prefix}openblas_get_num_threads{suffix}", f"{prefix}openblas_set_num_threads{suffix}")
+        for prefix in ("", "scipy_")
+        for suffix in ("", "64_")
+    ),
+    ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
+)
 _PACKAGES = {"openblas32": "scipy_openblas32", "openblas64": "scipy_openblas64"}
 
 Lookup = Callable[[str], int | None]
@@ -46,10 +56,13 @@ class BlasInfo:
 
 def _in_scipy(symbol: str) -> int | None:
     for module in ("cython_blas", "cython_lapack"):
-        capsules = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__
-        if symbol in capsules:
-            return capsule_address(capsules[symbol])
-    return None
+        wrappers = importlib.import_module(f"scipy.linalg.{module}")
+        if symbol in wrappers.__pyx_capi__:
+            return capsule_address(wrappers.__pyx_capi__[symbol])
+    # The thread controls have no capsule, but the loader finds them in what the wrappers link to.
+    return (
+        _in_library(ctypes.CDLL(wrappers.__file__), symbol) if "threads" in symbol.lower() else None
+    )
 
 
 def _candidates(provider: str) -> Iterator[str]:
@@ -102,6 +115,8 @@ class Provider:
         self._spellings = [s for s in _SPELLINGS if self._lookup(s.format("ddot"))][:1]
         self.info = BlasInfo(name, self._library, self._measure_width())
         self._check_product()
+        controls = ([*map(self._lookup, names)] for names in _THREAD_CONTROLS)
+        self._threads = (ctypes.c_void_p * 2)(*next(filter(all, controls), ()))
 
     def _find(self, routine: str) -> tuple[str, int]:
         symbols = [spelling.format(routine) for spelling in self._spellings or _SPELLINGS]
@@ -136,6 +151,8 @@ class Provider:
 
     def bind(self, name: str) -> int:
         """The address for one of a program's imports."""
+        if name == THREADS:
+            return ctypes.addressof(self._threads)
         if name != WIDE:
             routine = name.removeprefix(PREFIX)
             self.info.symbols[routine], address = self._find(routine)

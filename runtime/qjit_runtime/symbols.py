@@ -43,6 +43,7 @@ def _in_process(name: str) -> int | None:
 PROVIDERS: dict[str, Provider] = {
     "qjit_sim_": _library("qjit_runtime.simulator"),
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),
+    "qjit_parallel_": _library("qjit_runtime.threads"),
     "qjit_": _library("qjit_runtime.core"),
     "scipy_special_": _special_function,
     "": _in_process,

@@ -23,7 +23,9 @@ def operands(formula, dtype):
 
 
 def routines(compiled):
-    return set(re.findall(r"@qjit_blas_(\w+)", qjit.debug.get_compilation_stage(compiled, "llvm")))
+    return set(
+        re.findall(r"@qjit_blas_(\w+)\(", qjit.debug.get_compilation_stage(compiled, "llvm"))
+    )
 
 
 def products(pairs):
@@ -48,6 +50,21 @@ def test_derivatives_are_blas_calls_too():
     for found, wanted in zip(jax.tree.leaves(compiled(pairs)), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-11)
     assert routines(compiled) == {"ddot", "daxpy", "dgemv", "dger", "dgemm"}
+
+
+def test_products_that_are_shared_among_threads():
+    rng = np.random.default_rng(0)
+    a, b, stack = (
+        rng.normal(size=(701, 450)),
+        rng.normal(size=(450, 33)),
+        rng.normal(size=(7, 99, 99)),
+    )
+
+    def program(a, b, stack):
+        return a @ b, b.T @ a.T, a.T @ a, a @ b[:, 0], a[:, 0] @ a, stack @ stack.mT
+
+    for found, expected in zip(qjit.qjit(program)(a, b, stack), program(a, b, stack), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
 def test_small_products_and_integers_stay_in_line():

@@ -113,6 +113,21 @@ def test_accumulating_stores_lose_nothing(run, any_vectors):
     np.testing.assert_allclose(bins, np.bincount(picks, x))
 
 
+@pytest.mark.parametrize("shape", [(600_013,), (1001, 777), (3, 400_001)])
+def test_large_generics_are_shared_among_threads(run, shape):
+    x = random(shape, float)
+
+    def body(b, array):
+        def element(value):
+            return b.value("math.tanh", [(Scalar(b, value) * 2).value])
+
+        return tabulate(b, shape, [whole(array)], element), reduce(b, array, (1,), "arith.addf", 0)
+
+    mapped, sums = run(body, x)
+    np.testing.assert_allclose(mapped, np.tanh(2 * x))
+    np.testing.assert_allclose(sums, x.sum(1) if x.ndim > 1 else x, atol=1e-9)
+
+
 def test_windows_are_written_with_any_strides(run):
     x, window = random((6, 9, 5), float), random((2, 3, 5), float)
 

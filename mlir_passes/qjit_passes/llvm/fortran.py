@@ -1,17 +1,19 @@
 """Calls of BLAS and LAPACK, in the one form that suits every provider (see `qjit_runtime.blas`)."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.types import bytes_of, shape_of
+from qjit_passes.ir.types import bytes_of, shape_of, size_of
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.emitter import Emitter, rule
-from qjit_passes.llvm.terms import Term
-from qjit_runtime.blas import PREFIX, WIDE
+from qjit_passes.llvm.terms import Term, parts
+from qjit_runtime.blas import PREFIX, THREADS, WIDE
+
+_THREADED_ELEMENTS = 512 * 512  # of a matrix whose factorisation gains from the library's threads
 
 Argument = Term | str | int
 """An address, a letter or an integer."""
@@ -36,6 +38,31 @@ def call(e: Emitter, routine: str, *arguments: Argument, result: str = "void") -
     e.unit.imports[PREFIX + routine] = None
     e.unit.declare(PREFIX + routine, result, [term.type for term in terms], "nounwind")
     return e.invoke(f"@{PREFIX}{routine}", result, terms)
+
+
+@contextmanager
+def single_threaded(e: Emitter) -> Iterator[None]:
+    """Keeps the library's threads out of the calls emitted inside, none of which may fail or poll.
+
+    Its threads wait for each other by spinning, so on a busy machine a call of 100 microseconds
+    takes ten milliseconds; and they go on spinning afterwards, on cores that our pool needs. The
+    setting is global, but since only a count above 1 is put back, racing callers cannot lose it.
+    """
+    controls = e.pointer(e.unit.external(THREADS, "ptr"))
+    getter, setter = (access.load_term(controls, "ptr", i) for i in range(2))
+    one = Term(e, "i32", "1")
+    has_none = getter.equals(e.pointer())
+    (count,) = parts(
+        *flow.branch(has_none, lambda: [one], lambda: [e.invoke(getter.text, "i32", [])])
+    )
+
+    def set_to(number: Term) -> flow.Values:
+        e.invoke(setter.text, "void", [number])
+        return ()
+
+    flow.branch(count > 1, lambda: set_to(one), tuple)
+    yield
+    flow.branch(count > 1, lambda: set_to(count), tuple)
 
 
 def _row_bytes(array: SSAValue) -> int:
@@ -86,6 +113,8 @@ def _lapack(e: Emitter, op: Operation) -> None:
             else:
                 access.copy(e[operand], e.allocate(result), bytes_of(result))
     require_width(e, attribute(op, "largest", 0))
+    batch = shape_of(op.results[0])[0]
+    elements = max(map(size_of, op.operands)) // batch
     with ExitStack() as stack:
         memory: dict[int, Sequence[Argument]] = {}
         queries = {}
@@ -103,10 +132,11 @@ def _lapack(e: Emitter, op: Operation) -> None:
             memory[i] = [_workspace(e, answer, length, dtype), length]
 
         def one(index: Term) -> flow.Values:
-            call(e, routine, *_arguments(e, op, index, memory))
+            with single_threaded(e) if elements < _THREADED_ELEMENTS else nullcontext():
+                call(e, routine, *_arguments(e, op, index, memory))
             e.poll()
             return ()
 
-        flow.counted(e, shape_of(op.results[0])[0], (), one)
+        flow.counted(e, batch, (), one)
         for i in queries:
             e.call("qjit_free", "void", memory[i][0])  # type: ignore[arg-type]

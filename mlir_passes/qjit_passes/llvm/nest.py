@@ -48,8 +48,9 @@ def _fold(term: Term, op: Operation, identity: Term) -> Term:
 class Nest:
     """A *depth* counts the loops that have been entered."""
 
-    def __init__(self, e: Emitter, generic: Generic, loops: list[Loop], polls: bool = True) -> None:
-        self.e, self.generic, self.loops, self.polls = e, generic, loops, polls
+    def __init__(self, e: Emitter, generic: Generic, loops: list[Loop]) -> None:
+        self.e, self.generic, self.loops = e, generic, loops
+        self.polls = True
         self.lanes = max((loop.lanes for loop in loops), default=1)
         count = len(generic.inputs)
         self.depths = [
@@ -86,6 +87,40 @@ class Nest:
     def emit(self) -> None:
         self._enter([], {})
 
+    def emit_share(self, item: Term, length: int) -> None:
+        """Emits one of the equal parts of the outermost loop, which every output must move with."""
+        loop, self.polls = self.loops[0], False
+        rest = loop.extent % loop.lanes
+        whole = loop.extent - rest
+        start = item * length
+        stop = (start + length).intrinsic("smin", whole)
+
+        def once(lanes: int, index: Term) -> flow.Values:
+            self._enter([index.ramp(lanes, 1)], {})
+            return ()
+
+        def step(index: Term) -> tuple[Term, flow.Values]:
+            once(loop.lanes, index)
+            following = index + loop.lanes
+            return following < stop, [following]
+
+        self._run_steps([])
+        flow.repeat(self.e, [start], step)
+        if rest:
+            flow.branch(stop.equals(whole), lambda: once(rest, self.e.integer(whole)), tuple)
+
+    def _run_steps(self, indices: list[Term]) -> None:
+        """Emits the loads and ops that need these loops and no others."""
+        e, depth, elements = self.e, len(indices), self.generic.body.args
+        for i in range(len(self.generic.inputs)):
+            if self.depths[i] == depth and elements[i].first_use is not None:
+                e[elements[i]] = self._load(i, indices)
+        for op in self.steps[depth]:
+            if op.name == "linalg.index":
+                e[op.results[0]] = indices[-1] if depth else e.integer(0)
+            else:
+                e.emit(op)
+
     def _place(self, operand: int, indices: list[Term]) -> tuple[Term, Term]:
         base = self.e[self.generic.operands[operand].array]
         moving = [(i, loop.strides[operand]) for i, loop in zip(indices, self.loops, strict=False)]
@@ -101,9 +136,6 @@ class Nest:
         e, depth, elements = self.e, len(indices), self.generic.body.args
         innermost = depth == len(self.loops)
         opened = [i for i in self.outputs if self.depths[i] == depth]
-        for i in range(len(self.generic.inputs)):
-            if self.depths[i] == depth and elements[i].first_use is not None:
-                e[elements[i]] = self._load(i, indices)
         held = held | {
             i: self._start(i, indices)
             for i in opened
@@ -111,11 +143,7 @@ class Nest:
         }
         if innermost:
             e.values.update({elements[i]: value for i, value in held.items()})
-        for op in self.steps[depth]:
-            if op.name == "linalg.index":
-                e[op.results[0]] = indices[-1] if depth else e.integer(0)
-            else:
-                e.emit(op)
+        self._run_steps(indices)
         held = self._update(indices, held) if innermost else self._loop(indices, held)
         for i in opened:
             self._finish(i, indices, held.pop(i))
