@@ -13,7 +13,6 @@ from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.autodiff.scalar_rules import CONSTANT_RESULTS
 from qjit_passes.autodiff.type_analysis import FLOAT, analyse_types
-from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import error_at
 from qjit_passes.ir.control import CONTROL_FLOW, flows
 from qjit_passes.ir.effects import aliased_by, escaping_from, read_by, written_by
@@ -102,9 +101,11 @@ def active_values(
     useful += [entry.args[i] for i in wrt if is_handle(entry.args[i])]
     onward, back = defaultdict[object, list[object]](list), defaultdict[object, list[object]](list)
     for op in ops:
-        for root in (op,) if always(op) else (v for v in op.results if v.type == TAPE):
-            varied.append(root)
-            useful.append(root)
+        # Two functions share a tape and the registers on it, and must agree about their tangents.
+        shared = filter(is_handle, op.results) if op.name in ("tape.new", "tape.pop") else ()
+        roots = [op] if always(op) else [*shared]
+        varied += roots
+        useful += roots
         same = list(_same_memory(op))
         for source, target in (*_dependencies(op), *same, *((b, a) for a, b in same)):
             if carries(source) and carries(target):
