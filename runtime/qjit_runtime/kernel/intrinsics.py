@@ -123,7 +123,18 @@ def shuffle(first: Any, indices: Iterable[int], second: Any = None) -> Any:
 
 
 def permute(source: Any, indices: Any) -> Any:
-    """Picks lanes by a run-time vector of indices. LLVM finds the CPU's instruction for it."""
+    """Picks lanes by a run-time vector of indices."""
+    # LLVM has no instruction for this, and in a loop it does not recognise the lane-by-lane form.
+    type, features = source.ir_type, llvm.host_features()
+    if type == Vector(FLOAT, 8) and "avx512f" in features:
+        return intrinsic("llvm.x86.avx512.permvar.df.512", type, source, indices)
+    if type == Vector(FLOAT, 4) and "avx2" in features:
+        halves, pairs = Vector(INT32, 8), indices * 0x2_0000_0002 + (1 << 32)
+        operands = (emit(halves, f"bitcast {part} to {halves.ir}") for part in (source, pairs))
+        picked = intrinsic("llvm.x86.avx2.permd", halves, *operands)
+        return emit(type, f"bitcast {picked} to {type.ir}")
+    if type.width == 2:
+        return select(indices == 0, shuffle(source, [0, 0]), shuffle(source, [1, 1]))
     return vector(source[index] for index in indices)
 
 
