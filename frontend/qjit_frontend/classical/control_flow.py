@@ -128,9 +128,9 @@ def _run_first(
     """Calls the first function whose predicate holds, or else the default."""
     staging = quantum.is_staging()
     undecided = []
-    for predicate, function in cases:
-        if isinstance(predicate, MeasurementValue):
-            rest = cases[[id(p) for p, _ in cases].index(id(predicate)) + 1 :]
+    for number, (predicate, function) in enumerate(cases, 1):
+        if isinstance(predicate, MeasurementValue) and not staging:
+            rest = cases[number:]
             otherwise = partial(_run_first, rest, default) if rest else default
             return pennylane_cond(predicate, function, otherwise)(*args, **kwargs)
         verdict = truth(predicate) if staging else bool(predicate)

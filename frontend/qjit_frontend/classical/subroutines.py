@@ -13,6 +13,7 @@ import numpy as np
 from qjit_frontend import quantum
 from qjit_frontend.classical.regions import call
 from qjit_frontend.classical.values import Static, freeze, thaw, without_gates
+from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import refusal
 from qjit_frontend.tracing import capture_cache, converted, name_of, trace
 
@@ -41,7 +42,7 @@ def _read_only_cells(function: Callable[..., Any]) -> list[Any]:
 
 
 def _closed_over(cells: Sequence[Any]) -> list[Any]:
-    """The numbers and arrays that the cells hold now. If one is replaced, a trace is out of date."""
+    """The numbers and arrays that the cells hold. If one is replaced, a trace is out of date."""
     found = []
     for cell in cells:
         with suppress(ValueError, TypeError):  # an empty cell, or a dict that cannot be sorted
@@ -118,7 +119,14 @@ def subroutine(
 
         outer = _closed_over(cells)
         types = tuple(map(jax.typeof, leaves))
-        key = (barrier, structure, types, _static_key(fixed), *map(_identity, outer))
+        key = (
+            barrier,
+            active_recorder() is None,
+            structure,
+            types,
+            _static_key(fixed),
+            *map(_identity, outer),
+        )
         traces = capture_cache()
         if key not in traces:  # `outer` is kept so that no other value takes one of its ids
             traces[key] = trace(flat, leaves, name_of(fn)), outer

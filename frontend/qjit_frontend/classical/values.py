@@ -10,7 +10,9 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.tree_util import PyTreeDef
 from pennylane.operation import Operator
+from pennylane.ops import MeasurementValue
 
+from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import refusal
 
 _NUMERIC = (jax.Array, Tracer, np.ndarray, np.number, np.bool_, int, float, complex)
@@ -53,6 +55,15 @@ def thaw(structure: PyTreeDef, leaves: Sequence[Any]) -> Any:
     )
 
 
+def _outcome(value: Any) -> Any:
+    """What `qml.measure` gave as a traced number, which can leave a body; else the value itself."""
+    recorder = active_recorder() if isinstance(value, MeasurementValue) else None
+    if recorder is None:
+        return value
+    recorder.flush()
+    return recorder.value_of(value)
+
+
 def without_gates(result: Any) -> Any:
     """What a body returns, but for operators: `lambda: qml.X(0)` is there to apply a gate."""
 
@@ -62,7 +73,9 @@ def without_gates(result: Any) -> Any:
     leaves = jax.tree.leaves(result, is_leaf=is_gate)
     if leaves and all(map(is_gate, leaves)):
         return None
-    return jax.tree.map(lambda leaf: None if is_gate(leaf) else leaf, result, is_leaf=is_gate)
+    return jax.tree.map(
+        lambda leaf: None if is_gate(leaf) else _outcome(leaf), result, is_leaf=is_gate
+    )
 
 
 def promoted(avals: Sequence[Any], describe: Callable[[], str]) -> ShapedArray:
@@ -81,6 +94,7 @@ def promoted(avals: Sequence[Any], describe: Callable[[], str]) -> ShapedArray:
 
 def truth(value: Any) -> Any:
     """Python's `bool`, for a traced value too."""
+    value = _outcome(value)
     if not isinstance(value, Tracer):
         return bool(value)
     if value.size != 1:

@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering.engine import Scope, rule, type_of
-from qjit_frontend.tracing import Function, trace
+from qjit_frontend.tracing import Function, capture_cache, trace
 from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Values
 
@@ -92,7 +92,11 @@ def _jvp(
     primitive: Primitive, primals: Sequence[Any], tangents: Sequence[Any], **params: Any
 ) -> Any:
     results = primitive.bind(*primals, **params)
-    function = trace(partial(primitive.bind, **params), primals, primitive.name).function
+    # Many calls of one subroutine share one derivative.
+    traces, key = capture_cache(), (primitive, *params.items(), *map(jax.typeof, primals))
+    if key not in traces:
+        traces[key] = trace(partial(primitive.bind, **params), primals, primitive.name).function
+    function = traces[key]
     wrt = tuple(i for i in inexact_positions(function.in_avals) if type(tangents[i]) is not ad.Zero)
     of = inexact_positions(function.out_avals) if wrt else ()
     changes = [ad.Zero(aval.to_tangent_aval()) for aval in function.out_avals]

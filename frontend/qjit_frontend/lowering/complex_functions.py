@@ -7,6 +7,7 @@ the sign of a zero chooses the side of a cut.
 import math
 from typing import Any
 
+from qjit_frontend.lowering.arrays import stopped
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import C64, C128, F32, real_type
 
@@ -63,9 +64,16 @@ def cosh(z: Scalar) -> Scalar:
     return _times_i(z).apply("cos")
 
 
+def _root(real: Scalar, imag: Scalar) -> Scalar:
+    """Unlike JAX's square root, this one is below the cut when the imaginary part is -0."""
+    is_below = imag.like(1).apply("copysign", stopped(imag)) < 0
+    root = create(real, is_below.select(-imag, imag)).apply("sqrt")
+    return is_below.select(root.op("complex.conj"), root)
+
+
 def _roots(z: Scalar) -> tuple[Scalar, Scalar]:
     """The square roots of 1 - z and 1 + z."""
-    return create(1 - z.real, -z.imag).apply("sqrt"), create(1 + z.real, z.imag).apply("sqrt")
+    return _root(1 - z.real, -z.imag), _root(1 + z.real, z.imag)
 
 
 def asin(z: Scalar) -> Scalar:
@@ -85,7 +93,7 @@ def asinh(z: Scalar) -> Scalar:
 
 
 def acosh(z: Scalar) -> Scalar:
-    m, p = (create(z.real + shift, z.imag).apply("sqrt") for shift in (-1, 1))
+    m, p = (_root(z.real + shift, z.imag) for shift in (-1, 1))
     real = (m.real * p.real + m.imag * p.imag).apply("asinh")
     return create(real, 2 * m.imag.apply("atan2", p.real))
 

@@ -147,14 +147,17 @@ def _while(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     return while_loop(b, any_going, masked_body, [test(inits), *inits])[1:]
 
 
+def scan_counts(params: dict[str, Any]) -> list[int]:
+    """How many of a `scan`'s operands are constants, and how many are carried."""
+    if "ft_in" in params:  # JAX 0.11 and later
+        return [len(group) for group in params["ft_in"].unpack()][:2]
+    return [params["num_consts"], params["num_carry"]]
+
+
 @rule("scan")
 def _scan(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     b, params = scope.b, equation.params
-    if "ft_in" in params:  # JAX 0.11 and later
-        counts = [len(group) for group in params["ft_in"].unpack()][:2]
-    else:
-        counts = [params["num_consts"], params["num_carry"]]
-    constants, inits, inputs = split(operands, *counts)
+    constants, inits, inputs = split(operands, *scan_counts(params))
     outputs = [
         b.empty(variable.aval.shape, element_of(type_of(variable.aval)))
         for variable in equation.outvars[len(inits) :]

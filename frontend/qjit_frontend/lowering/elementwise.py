@@ -143,8 +143,11 @@ def _polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
     return reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
-_EVERYWHERE = ["exp", "log", "sqrt", "sin", "cos", "tan", "tanh"]
-_REAL = ["expm1", "log1p", "log2", "exp2", "rsqrt", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"]
+_EVERYWHERE = ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh")
+_REAL = (
+    *("expm1", "log1p", "log2", "exp2", "rsqrt", "sinh", "cosh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
+)
 
 _TABLE: dict[str, dict[str, Formula]] = {
     "add": {"iufc": add, "b": or_},

@@ -54,12 +54,18 @@ def call_host(
 
 
 def call_for(
-    scope: Scope, equation: JaxprEqn, operands: Values, function: Callable[..., Any], what: str
+    scope: Scope,
+    equation: JaxprEqn,
+    operands: Values,
+    function: Callable[..., Any],
+    what: str,
+    observable: bool = False,
 ) -> Values:
     """`call_host` in place of an equation."""
     avals = ([atom.aval for atom in atoms] for atoms in (equation.invars, equation.outvars))
     in_avals, out_avals = avals
-    return call_host(scope, function, operands, in_avals, out_avals, what, bool(equation.effects))
+    observable |= bool(equation.effects)
+    return call_host(scope, function, operands, in_avals, out_avals, what, observable)
 
 
 @rule("pure_callback", "io_callback", "debug_callback")

@@ -105,7 +105,7 @@ def _draw(
     finish: Callable[[Scalar, Scalar], Scalar],
     legacy: Callable[[Any], Any],
 ) -> SSAValue:
-    """For each key an array of `finish(*hash)`, or `legacy(key)` if JAX is set to its old stream."""
+    """For each key an array of `finish(*hash)`, or `legacy(key)` for JAX's old stream."""
     b, aval = scope.b, equation.invars[0].aval
     if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
         batched = reduce(lambda function, _: jax.vmap(function), aval.shape, legacy)

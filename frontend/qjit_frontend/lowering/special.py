@@ -5,6 +5,7 @@ None of these is a guide to its own derivative, so they take JAX's.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from itertools import zip_longest
 
 from jax.extend.core import JaxprEqn
@@ -17,7 +18,7 @@ from qjit_frontend.lowering.elementwise import Formula, by_formula
 from qjit_frontend.lowering.engine import RULES, Scope, rule
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import I32, dtype_of
+from qjit_passes.ir.types import F64, I32, dtype_of
 
 
 def _libm(symbol: str) -> Formula:
@@ -57,8 +58,8 @@ def _zeta(s: Scalar, q: Scalar) -> Scalar:
         factor *= (s + (2 * k - 1)) * (s + 2 * k) / (edge * edge)
     total += tail * edge.apply("pow", -s)
     is_whole, is_even = s.equals(s.apply("floor")), (s * 0.5).equals((s * 0.5).apply("floor"))
-    total = _is_pole(q).select(is_even.select(q.like(math.inf), math.nan), total)
     total = ((s < 1) | ((q <= 0) & ~is_whole)).select(math.nan, total)
+    total = _is_pole(q).select(is_even.select(q.like(math.inf), math.nan), total)
     return s.equals(1).select(math.inf, total)
 
 
@@ -145,12 +146,32 @@ _ERF_INV = {
             -0.00013871931833623122 1.0103004648645344 4.849906401408584""")),
     ],
 }
+# Cephes's rational approximation of log1p near 0: numerator and denominator.
+_LOG1P = (
+    _numbers("""
+        4.5270000862445199635215e-5 4.9854102823193375972212e-1 6.5787325942061044846969
+        29.911919328553073277375 60.949667980987787057556 57.112963590585538103336
+        20.039553499201281259648"""),
+    _numbers("""
+        1 15.062909083469192043167 83.047565967967209469434 221.76239823732856465394
+        309.09872225312059774938 216.42788614495947685003 60.118660497603843919306"""),
+)
 # fmt: on
+
+
+def _log1p_of_xla(x: Scalar) -> Scalar:
+    """Rounds as XLA's does, which the C library's own would not."""
+    if x.type != F64:
+        return x.apply("log1p")
+    above, below = (reduce(lambda p, c: p * x + c, row[1:], x.like(row[0])) for row in _LOG1P)
+    square = x * x
+    near = x + (x * square * (above / below) + -0.5 * square)
+    return (x.op("math.absf") < math.sqrt(2) - 1).select(near, _libm("log")(x + 1))
 
 
 def _erf_inv(x: Scalar) -> Scalar:
     ends, centres, polynomials = zip(*_ERF_INV[dtype_of(x.type).itemsize], strict=True)
-    w = -(x * -x).apply("log1p")
+    w = -_log1p_of_xla(x * -x)
     tests = [w < end for end in ends[:-1]]
 
     def by_range(*choices: float) -> Scalar:

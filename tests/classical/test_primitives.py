@@ -1,4 +1,4 @@
-"""Programs that between them use every primitive, with arguments at the edges.
+"""Programs that between them use every primitive, with arguments at the edges, against JAX.
 
 A case is a function that returns `(program, arguments)`. A program returns a dict, so that a
 failure names the expression.
@@ -9,8 +9,12 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 from jax.scipy import special
+
+import qjit
+from agreement import assert_agree, by_jax, normal
 
 CASES = {}
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint32, np.int32, np.int64, np.uint64]
@@ -26,15 +30,6 @@ def case(*variants):
         return function
 
     return enter
-
-
-def normal(*shape, dtype=float, seed=0):
-    rng = np.random.default_rng([seed, *shape])
-    values = rng.normal(size=shape) + 1j * rng.normal(size=shape)
-    kind = np.dtype(dtype).kind
-    if kind in "iub":
-        return np.asarray(np.round(3 * values.real)).astype(int).astype(dtype)
-    return np.asarray(values if kind == "c" else values.real).astype(dtype)
 
 
 def pairs(values):
@@ -349,3 +344,12 @@ def rare_primitives():
         }
 
     return program, (normal(4, 4),)
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_results_are_those_of_jax(name):
+    program, arguments = CASES[name]()
+    compiled = qjit.qjit(program)
+    assert_agree(compiled(*arguments), by_jax(program, *arguments))
+    assert ("runtime.callback" in compiled.mlir) == (name == "rare_primitives")

@@ -1,0 +1,217 @@
+"""What rewritten code calls in place of Python's control flow.
+
+Each operator does just what Python would, unless a value that decides it is being traced.
+"""
+
+import operator
+import random
+import time
+from collections.abc import Sequence, Sized
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from qjit_frontend import quantum
+from qjit_frontend.autograph.blocks import SNAPSHOTS, Block, Statement, stage_if, stage_loop
+from qjit_frontend.autograph.iterables import REPLACEMENTS, Indexed, in_python, indexed
+from qjit_frontend.autograph.places import AutoGraphError
+from qjit_frontend.autograph.speculation import SHORT, need_python, prefer_python, speculate
+from qjit_frontend.classical import values
+from qjit_frontend.classical.staging import stage_for, stage_while
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import CONVERTER, converted
+
+key = np.s_
+_ENDLESS = 1000
+"""An iterator that gives this many items after a `break` that may be taken is not followed."""
+
+
+def _is_on() -> bool:
+    return CONVERTER.get() is not None and quantum.is_staging()
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, Tracer) and _is_on()
+
+
+def truth(value: Any) -> Any:
+    return values.truth(value) if _is_on() else bool(value)
+
+
+def if_stmt(test: Any, then: Block, otherwise: Block, **details: Any) -> Any:
+    verdict = truth(test)
+    if isinstance(verdict, Tracer):
+        return stage_if(Statement([then, otherwise], **details), verdict, then, otherwise)
+    return then() if verdict else otherwise()
+
+
+def if_exp(test: Any, then: Block, otherwise: Block) -> Any:
+    return if_stmt(test, then, otherwise)
+
+
+def and_(first: Any, second: Block) -> Any:
+    if _is_traced(first) and first.size != 1:
+        return jnp.logical_and(first, second())
+    return if_exp(first, second, lambda: first)
+
+
+def or_(first: Any, second: Block) -> Any:
+    if _is_traced(first) and first.size != 1:
+        return jnp.logical_or(first, second())
+    return if_exp(first, lambda: first, second)
+
+
+def not_(value: Any) -> Any:
+    if _is_traced(value):
+        return jnp.logical_not(value)
+    verdict = truth(value)
+    return ~verdict if isinstance(verdict, Tracer) else not verdict
+
+
+def compare(left: Any, relation: Block, operand: Block, *more: Block) -> Any:
+    """A chain of comparisons: each relation is followed by the thunk of its right side."""
+    right = operand()
+    verdict = relation(left, right)
+    return and_(verdict, lambda: compare(right, *more)) if more else verdict
+
+
+def while_stmt(test: Block, body: Block, **details: Any) -> None:
+    loop = Statement([body, test], **details)
+
+    def goes_on() -> Any:
+        return and_(not_(loop.has_jumped()), lambda: truth(test()))
+
+    def stage() -> None:
+        stage_loop(loop, lambda step, check, state: stage_while(check, step, state), goes_on)
+
+    def run_and_stage() -> None:
+        body()
+        stage()
+
+    if _is_on() and speculate(stage, SHORT):
+        return
+    while not isinstance(verdict := goes_on(), Tracer):
+        if not verdict:
+            return
+        body()
+    # This test has been made, and may have measured a qubit: it must not be made again.
+    stage_if(replace(loop, jump=""), verdict, run_and_stage, lambda: None)
+
+
+def _stage_for(loop: Statement, items: Indexed) -> None:
+    def counted(step: Block, _: Block, state: list[Any]) -> Any:
+        return stage_for(items.bounds, lambda k, state: step(items.item(k), state), state)
+
+    def until_stopped(step: Block, check: Block, state: list[Any]) -> Any:
+        length = items.length
+        return stage_while(
+            lambda pair: jnp.logical_and(pair[0] < length, check(pair[1])),
+            lambda pair: (pair[0] + 1, step(items.nth(pair[0]), pair[1])),
+            (0, state),
+        )[1]
+
+    stage_loop(loop, until_stopped if loop.jump else counted, lambda: not_(loop.has_jumped()))
+
+
+def for_stmt(iterable: Any, body: Block, **details: Any) -> None:
+    loop = Statement([body], **details)
+    if _is_on() and (items := indexed(iterable)) is not None:
+        if not items.is_static:
+            _stage_for(loop, items)
+            return
+        if speculate(partial(_stage_for, loop, items), items.length):
+            return
+    source = in_python(iterable)
+    for count, item in enumerate(source):
+        if not isinstance(stopped := loop.has_jumped(), Tracer):
+            body(item)
+        elif count < _ENDLESS or isinstance(source, Sized):
+            stage_if(replace(loop, jump=""), ~stopped, partial(body, item), lambda: None)
+        else:
+            message = "A loop that ends at run time must be over a range, an array or a list"
+            raise refusal(message, AutoGraphError)
+        if loop.has_jumped() is True:
+            return
+
+
+_DRAWS = (np.random.Generator, np.random.RandomState, random.Random)
+_STATEFUL = {id(f) for f in (next, input, time.time, time.perf_counter, np.random.default_rng)}
+_INSPECTING = {id(f) for f in (print, str, repr, format, isinstance, type, id)}
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of a function."""
+    owner = getattr(function, "__self__", None)
+    if id(function) in _STATEFUL or isinstance(owner, _DRAWS):
+        need_python()
+    elif function is print:
+        prefer_python()
+    elif id(function) in _INSPECTING or isinstance(owner, str):
+        return lambda *args, **kwargs: function(*map(shown, args), **kwargs)
+    return converted(function)
+
+
+def iterable(function: Any) -> Any:
+    """What to call in place of a function at the head of a `for`."""
+    return REPLACEMENTS.get(id(function)) or callee(function)
+
+
+def _stands_for_a_number(value: Any) -> bool:
+    """Whether a traced value may be one that Python would have had as an int or a float."""
+    return isinstance(value, Tracer) and value.weak_type and not value.shape
+
+
+def shown(value: Any) -> Any:
+    """A value whose text or type is looked at."""
+    if _stands_for_a_number(value):
+        prefer_python()
+    return value
+
+
+def power(base: Any, exponent: Any) -> Any:
+    """In Python `2 ** -k` is a float and `2 ** k` never overflows; in JAX neither holds."""
+    if isinstance(base, int) and _stands_for_a_number(exponent) and exponent.dtype.kind == "i":
+        prefer_python()
+    return base**exponent
+
+
+class Attribute(NamedTuple):
+    """A step to an item that is `.name` rather than `[key]`."""
+
+    name: str
+
+
+def _is_updated_by_copy(container: Any, *operands: Any) -> bool:
+    if not isinstance(container, np.ndarray):
+        return isinstance(container, jax.Array | Tracer)
+    is_outer = any(snapshot.reaches(container) for snapshot in SNAPSHOTS.get())
+    if is_outer:
+        prefer_python()  # other names for the array would not see a copy
+    return is_outer or any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(operands))
+
+
+def store(value: Any, container: Any, path: Sequence[Any], by: str = "") -> Any:
+    """The container with an item replaced, or combined with the value `by` an in-place operator."""
+    step, *rest = path
+    if isinstance(step, Attribute):
+        old = getattr(container, step.name)
+        if (new := store(value, old, rest, by)) is not old:
+            setattr(container, step.name, new)
+        return container
+    if _is_updated_by_copy(container, step, value, rest):
+        container = jnp.asarray(container)
+    if rest:
+        old = container[step]
+        if (value := store(value, old, rest, by)) is old:
+            return container
+    elif by:
+        value = getattr(operator, by)(container[step], value)
+    if isinstance(container, jax.Array | Tracer):
+        return container.at[step].set(jnp.asarray(value).astype(container.dtype))
+    container[step] = value
+    return container

@@ -1,0 +1,82 @@
+"""Progress bars for compiled loops.
+
+The loop runs in chunks, and calls back into Python only between them. Each chunk is sized to take
+about a tenth of a second, so an iteration costs what it would without the bar.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import io_callback
+
+from qjit_frontend.classical.staging import stage_for, stage_while
+from qjit_frontend.tracing import is_capturing
+
+_SECONDS_PER_CHUNK = 0.1
+_FASTEST_GROWTH = 8  # the first iterations may be much cheaper than the later ones
+
+
+class ProgressBar(threading.local):
+    """The bar of one loop in the source. Each thread that runs the loop has its own."""
+
+    def __init__(self, label: str | None) -> None:
+        self._label = label
+        self._bar: Any = None
+        self._done, self._time = 0, 0.0
+
+    def _show(self, done: int, total: int) -> None:
+        from tqdm.auto import tqdm
+
+        if done == 0:
+            if self._bar is not None:  # the call before this one failed
+                self._bar.close()
+            # `leave=None` keeps only the outermost bar on the screen.
+            self._bar = tqdm(total=total, desc=self._label, leave=None, miniters=1)
+        self._bar.update(done - self._bar.n)
+        if done == total:
+            self._bar.close()
+
+    def _next_chunk(self, *numbers: Any) -> np.int64:
+        """Shows that the loop has reached an index, and gives the index at which to call again."""
+        start, stop, step, index = map(int, numbers)
+        indices = range(start, stop, step)
+        done = len(range(start, index, step))
+        self._show(done, len(indices))
+        if done == len(indices):
+            return np.int64(index)
+        seconds = max(time.perf_counter() - self._time, 1e-9)
+        growth = min(_SECONDS_PER_CHUNK / seconds, _FASTEST_GROWTH)
+        goal = done + max(int((done - self._done) * growth), 1) if done else 1
+        self._done, self._time = done, time.perf_counter()
+        return np.int64(indices[goal] if goal < len(indices) else stop)
+
+    def stage_for(self, bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
+        """As `staging.stage_for`."""
+
+        def chunk_from(index: Any) -> tuple[Any, Any]:
+            def progress(*numbers: Any) -> np.int64:  # its name is the one in the IR
+                return self._next_chunk(*numbers)
+
+            return index, io_callback(progress, jax.ShapeDtypeStruct((), np.int64), *bounds, index)
+
+        def run_chunk(carried: Any) -> Any:
+            (low, high), state = carried
+            state = stage_for((low, high, bounds[2]), body, state)
+            return chunk_from(high), state
+
+        return stage_while(lambda c: c[0][0] != c[0][1], run_chunk, (chunk_from(bounds[0]), state))[
+            1
+        ]
+
+    def over(self, indices: range) -> Iterator[int]:
+        """For a loop that Python runs: outside `qjit`, or to unroll it."""
+        for done in range(len(indices) + 1):
+            if is_capturing():
+                jax.debug.callback(lambda done=done: self._show(done, len(indices)))
+            else:
+                self._show(done, len(indices))
+            yield from indices[done : done + 1]
