@@ -50,13 +50,13 @@ def fingerprint() -> str:
     return " ".join(["LLVM", version, binding.get_process_triple(), *_host()])
 
 
-def _new_machine() -> Any:
+def _new_machine(effort: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     cpu, features = _host()
     target = binding.Target.from_triple(binding.get_process_triple())
     # Position-independent code reaches imports through a table, however far away they are.
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
 
 
 _machine = functools.cache(_new_machine)
@@ -65,7 +65,7 @@ _machine = functools.cache(_new_machine)
 @functools.cache
 def _jit() -> Any:
     # JITLink leaks 1 KB for each library it unloads; the older linker leaks 7 KB.
-    return binding.create_lljit_compiler(_new_machine(), use_jit_link=True, suppress_errors=True)
+    return binding.create_lljit_compiler(_new_machine(0), use_jit_link=True, suppress_errors=True)
 
 
 def _parse(text: str, context: Any) -> Any:
@@ -80,43 +80,95 @@ def _parse(text: str, context: Any) -> Any:
         module.close()
         raise CompileError(f"LLVM rejects the generated code: {error}") from None
     module.triple = binding.get_process_triple()
-    module.data_layout = str(_machine().target_data)
+    module.data_layout = str(_machine(0).target_data)
     return module
 
 
-def _run(passes: Any, module: Any, builder: Any) -> None:
+def _run(passes: Any, unit: Any, builder: Any) -> None:
     """Uses a pass manager up: LLVM aborts if one is run on a second module."""
-    passes.run(module, builder)
+    passes.run(unit, builder)
     # Because of the order of its base classes, `close()` would free nothing.
     NewPassManager._dispose(passes)
     passes.detach()
 
 
-def optimise(text: str) -> str:
-    """Verifies `text` and optimises it at O2 for this CPU, except for `optnone` functions."""
+def _pass_builder() -> Any:
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    # These two triple the time to compile and make our loops no faster.
+    tuning.loop_unrolling = False
+    tuning.loop_interleaving = False
+    return binding.create_pass_builder(_machine(2), tuning)
+
+
+def _definitions(module: Any) -> list[Any]:
+    return [function for function in module.functions if not function.is_declaration]
+
+
+def _has(function: Any, attribute: bytes) -> bool:
+    return any(attribute in group.split() for group in function.attributes)
+
+
+def optimise_library(text: str) -> str:
+    """Verifies `text` and optimises it at O2 for this CPU."""
     # Types and constants live as long as their context, so each module gets its own.
     with _lock, binding.create_context() as context, _parse(text, context) as module:
-        tuning = binding.create_pipeline_tuning_options(speed_level=2)
-        # These two triple the time to compile and make our loops no faster.
-        tuning.loop_unrolling = False
-        tuning.loop_interleaving = False
-        builder = binding.create_pass_builder(_machine(), tuning)
+        builder = _pass_builder()
         _run(builder.getModulePassManager(), module, builder)
         return str(module)
 
 
-def emit_object(text: str) -> bytes:
-    """Verifies `text` and generates an object file for this CPU."""
+def optimise(text: str) -> str:
+    """Verifies a program, inlines the calls that ask for it, and optimises its `hot` functions.
+
+    The others are either not worth it or, like the kernels of generics, emitted in their final
+    form; LLVM's whole pipeline would double the time to compile and leave them as they are.
+    """
     with _lock, binding.create_context() as context, _parse(text, context) as module:
-        return bytes(_machine().emit_object(module))
+        if "alwaysinline" in text:
+            passes = binding.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+            _run(passes, module, _pass_builder())
+        for function in _definitions(module):
+            if _has(function, b"hot"):
+                builder = _pass_builder()
+                _run(builder.getFunctionPassManager(), function, builder)
+        return str(module)
+
+
+def _object(module: Any, cold: bool, alone: bool) -> bytes:
+    """The code of a module's `optnone` functions, or of its others."""
+    for function in () if alone else _definitions(module):
+        belongs = _has(function, b"optnone") == cold
+        function.linkage = "external" if belongs else "available_externally"
+    code = bytes(_machine(0 if cold else 2).emit_object(module))
+    return len(code).to_bytes(8, "little") + code
+
+
+def emit_object(text: str) -> bytes:
+    """Verifies `text` and generates code for this CPU: object files, each after its length.
+
+    `optnone` functions go through LLVM's quick code generator, which is chosen for a whole module
+    and is four times as fast; so a program with both sorts of function becomes two files.
+    """
+    with _lock, binding.create_context() as context, _parse(text, context) as module:
+        sorts = {_has(function, b"optnone") for function in _definitions(module)}
+        if len(sorts) < 2:
+            return _object(module, cold=True in sorts, alone=True)
+        with module.clone() as copy:
+            return _object(module, cold=True, alone=False) + _object(copy, cold=False, alone=False)
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
-    """Loads an object file. The result maps `exports` to addresses, valid while it is alive.
+    """Loads what `emit_object` gave. The result maps `exports` to addresses, valid while it is alive.
 
     Symbols that are not among `imports` come from the process.
     """
-    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = binding.JITLibraryBuilder().add_current_process()
+    while code:
+        end = 8 + int.from_bytes(code[:8], "little")
+        builder.add_object_img(code[8:end])
+        code = code[end:]
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:

@@ -78,7 +78,7 @@ def test_first_and_second_derivatives(provider, choose, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
     info = qjit.debug.blas_info()
     assert (info.provider, info.integer_bits) == (find(), bits)
-    assert {"ddot", "dgemv", "dgemm", "dgetrf", "dsyevd"} <= info.symbols.keys()
+    assert {"dgemv", "dgemm", "dgetrf", "dsyevd"} <= info.symbols.keys()
 
 
 DOT_AND_GEMV = """

@@ -41,12 +41,13 @@ def _elements(attribute: builtin.DenseIntOrFPElementsAttr) -> np.ndarray:
     return flat.astype(dtype, copy=False).reshape(shape_of(attribute.type))
 
 
+_INTEGER_CODES: dict[int, Any] = {8: "b", 16: "h", 32: "i", 64: "q"}
 _READERS: dict[type, Callable[[Any], Any]] = {
     builtin.StringAttr: lambda a: a.data,
     builtin.SymbolRefAttr: lambda a: Symbol(a.root_reference.data),
     IntegerAttr: _integer,
     FloatAttr: lambda a: a.value.data,
-    DenseArrayBase: lambda a: tuple(np.frombuffer(a.data.data, dtype_of(a.elt_type)).tolist()),
+    DenseArrayBase: lambda a: tuple(memoryview(a.data.data).cast(_INTEGER_CODES[a.elt_type.bitwidth])),
     builtin.DenseIntOrFPElementsAttr: _elements,
     builtin.ArrayAttr: lambda a: tuple(_READERS[type(item)](item) for item in a.data),
 }

@@ -79,7 +79,7 @@ def value_type(shape: Sequence[int], dtype: DTypeLike) -> Attribute:
 
 
 def _type(x: SSAValue | Attribute) -> Any:
-    return x.type if isinstance(x, SSAValue) else x
+    return getattr(x, "_type", x)  # `isinstance` is slow on xDSL's abstract classes
 
 
 def is_tensor(x: SSAValue | Attribute) -> bool:
@@ -104,7 +104,8 @@ def is_pointer(x: SSAValue | Attribute) -> bool:
 
 def is_mutable(x: SSAValue | Attribute) -> bool:
     """Whether the value stands for memory, which has contents and an owner."""
-    return is_buffer(x) or is_handle(x)
+    kind = type(_type(x))
+    return kind is MemRefType or Handle in kind.__mro__
 
 
 def shape_of(x: SSAValue | Attribute) -> Shape:

@@ -45,7 +45,7 @@ def _define_entry(unit: Unit, plan: Plan) -> None:
     for i, type in enumerate(signature.inputs):
         address = access.load_term(inputs, "ptr", i)
         arguments.append(address if is_buffer(type) else access.load(address, type))
-    results = call_function(e, plan.entry.sym_name.data, arguments, signature.outputs.data)
+    results = call_function(e, plan.entry, arguments)
     for i, (result, type) in enumerate(zip(results, signature.outputs, strict=True)):
         address = access.load_term(outputs, "ptr", i)
         if isinstance(result, Term) and is_buffer(type):

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
-from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.control import blocks_of, trip_count
 from qjit_passes.ir.module import walk
 from qjit_passes.llvm import access, flow
@@ -43,28 +42,28 @@ def define_function(unit: Unit, plan: Plan, function: FuncOp) -> None:
         for i, result in enumerate(results):
             access.store(result, access.advance(out, _SLOT * i))
     e.line("ret void" if returned == "void" else f"ret {results[0]}")
-    attributes = COLD if not e.optimised else "noinline" * ("noinline" in function.attributes)
+    attributes = "hot" + " noinline" * ("noinline" in function.attributes) if e.optimised else COLD
     definition = e.definition([str(p) for p in parts(e.context, out, *arguments)], attributes)
     unit.definitions.append(
         f"define internal {returned} {_symbol(function.sym_name.data)}{definition}"
     )
 
 
-def call_function(
-    e: Emitter, name: str, arguments: Sequence[Value], results: Sequence[Attribute]
-) -> list[Value]:
+def call_function(e: Emitter, callee: FuncOp, arguments: Sequence[Value]) -> list[Value]:
+    name, results = _symbol(callee.sym_name.data), callee.function_type.outputs.data
+    hint = "alwaysinline" * (e.optimised and callee in e.plan.inlined)
     returned = _returned(results)
     if returned != "void":
-        return [e.invoke(_symbol(name), returned, parts(e.context, e.pointer(), *arguments))]
+        return [e.invoke(name, returned, parts(e.context, e.pointer(), *arguments), hint)]
     with e.scratch(_SLOT * len(results)) as out:
-        e.invoke(_symbol(name), returned, parts(e.context, out, *arguments))
+        e.invoke(name, returned, parts(e.context, out, *arguments), hint)
         return [access.load(access.advance(out, _SLOT * i), t) for i, t in enumerate(results)]
 
 
 @rule("func.call")
 def _call(e: Emitter, op: Operation) -> list[Value]:
     arguments = [e[operand] for operand in op.operands]
-    return call_function(e, attribute(op, "callee"), arguments, op.result_types)
+    return call_function(e, e.plan.functions.callee(op), arguments)
 
 
 @rule("scf.if")

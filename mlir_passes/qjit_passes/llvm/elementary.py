@@ -31,7 +31,7 @@ _FORMATS = {"double": _Format("i64", 52, 1023, 13, 10), "float": _Format("i32", 
 
 
 def _helper(stem: str, arguments: Sequence[Term], body: Callable[..., Term]) -> Term:
-    """Calls `body` as a function of its own, which LLVM may inline or share between its users."""
+    """Calls `body` as a function of its own, which all its users share."""
     caller = arguments[0].code
     code = Code(caller.unit)
     parameters = [Term(code, a.type, code.fresh(), a.lanes) for a in arguments]
@@ -195,6 +195,10 @@ VECTOR_FORMS: dict[str, Callable[[Term], Term]] = {
 
 def apply(name: str, x: Term, *others: Term) -> Term:
     """The function that C calls `name`."""
-    if x.lanes > 1 and name in VECTOR_FORMS:
-        return _helper(name, [x], VECTOR_FORMS[name])
-    return _libm(name, x, *others)
+    if x.lanes == 1 or name not in VECTOR_FORMS:
+        return _libm(name, x, *others)
+    # A short vector is filled up, so that one copy of the function serves every length.
+    lanes = x.lanes + -x.lanes % (x.code.unit.vector_bytes // BYTES[x.type])
+    full = x.shuffle(x, [min(lane, x.lanes - 1) for lane in range(lanes)]) if lanes > x.lanes else x
+    result = _helper(name, [full], VECTOR_FORMS[name])
+    return result.shuffle(result, range(x.lanes)) if lanes > x.lanes else result

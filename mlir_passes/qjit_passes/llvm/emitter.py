@@ -126,8 +126,8 @@ class Emitter(Code):
             return self.pointer()
         return argument if isinstance(argument, Term | Pair) else self.integer(argument)
 
-    def invoke(self, function: str, result: str, arguments: Sequence[Term]) -> Term:
-        instruction = f"call {result} {function}({', '.join(map(str, arguments))})"
+    def invoke(self, function: str, result: str, arguments: Sequence[Term], hint: str = "") -> Term:
+        instruction = f"call {result} {function}({', '.join(map(str, arguments))}) {hint}".rstrip()
         if result != "void":
             return Term(self, result, self.assign(instruction))
         self.line(instruction)

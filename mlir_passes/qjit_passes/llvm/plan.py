@@ -14,6 +14,7 @@ HOT = 4096
 _UNKNOWN_TRIPS = 10_000
 _REUSE = 8  # how often the average op must run for optimising its function to pay
 _LARGEST_OPTIMISED = 4000  # in ops; LLVM's time grows faster than a function's size
+_LARGEST_INLINED = 60
 _PASS_ON = frozenset(
     {
         *("func.return", "scf.yield", "scf.for", "scf.while", "scf.condition", "arith.select"),
@@ -26,13 +27,16 @@ class Plan:
     """The functions that the entry reaches, callers first, with estimates of their work."""
 
     def __init__(self, functions: Functions) -> None:
-        self._functions = functions
+        self.functions = functions
         entry = next(filter(is_public, functions), None)
         self.order: list[FuncOp] = []
         self._finished: dict[FuncOp, bool] = {}
         self._runs: dict[Block | None, int] = {}
         self._escapes: dict[SSAValue, bool] = {}
         self.optimised: set[FuncOp] = set()
+        self.inlined: set[FuncOp] = set()
+        """Small functions that call no others: in hot code, the call would be much of the cost."""
+        self._callees: dict[FuncOp, list[FuncOp]] = {}
         if entry is None:
             raise error_at(functions.module, "The module has no public function")
         self.entry = entry
@@ -43,6 +47,9 @@ class Plan:
             size, work = self._count(function.body.block)
             if work >= max(HOT, _REUSE * size) and size <= _LARGEST_OPTIMISED:
                 self.optimised.add(function)
+                is_leaf = not self._callees[function]
+                if is_leaf and size <= _LARGEST_INLINED and "noinline" not in function.attributes:
+                    self.inlined.add(function)
 
     def _visit(self, function: FuncOp) -> None:
         if function in self._finished:
@@ -50,9 +57,10 @@ class Plan:
                 raise error_at(function, "Recursive functions are not supported")
             return
         self._finished[function] = False
-        for op in walk(function.body.block):
-            if op.name == "func.call":
-                self._visit(self._functions.callee(op))
+        calls = (op for op in walk(function.body.block) if op.name == "func.call")
+        self._callees[function] = [*map(self.functions.callee, calls)]
+        for callee in self._callees[function]:
+            self._visit(callee)
         self._finished[function] = True
         self.order.append(function)
 
@@ -63,7 +71,7 @@ class Plan:
         for op in block.ops:
             size, work = size + 1, work + runs
             if op.name == "func.call":
-                body = self._functions.callee(op).body.block
+                body = self.functions.callee(op).body.block
                 self._runs[body] = self._runs.get(body, 0) + runs
             elif op.regions and op.name != "linalg.generic":
                 trips = 1 if op.name == "scf.if" else trip_count(op)
@@ -89,7 +97,7 @@ class Plan:
         if op.name == "linalg.generic":
             return False
         if op.name == "func.call":
-            return self.escapes(self._functions.callee(op).body.block.args[position])
+            return self.escapes(self.functions.callee(op).body.block.args[position])
         buffer = op.operands[position]
         return (
             op.name in _PASS_ON

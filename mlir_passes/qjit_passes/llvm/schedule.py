@@ -185,8 +185,8 @@ def schedule(generic: Generic, vector_bytes: int | None) -> list[Loop]:
     def is_summed(loop: Loop) -> bool:
         return not any(loop.strides[len(generic.inputs) :])
 
-    if weight(generic) < _LIGHT:  # a sum needs several registers to hide the latency of its adds
-        lanes *= 4 if any(map(is_summed, loops)) else 2
+    if weight(generic) < _LIGHT:  # a sum needs more registers, to hide the latency of its adds
+        lanes *= max(1, (128 if any(map(is_summed, loops)) else 64) // vector_bytes)
     vector = chosen._replace(lanes=min(lanes, chosen.extent))
     others = [loop for loop in loops if loop is not chosen]
     sums, outer = [*filter(is_summed, others)], [x for x in others if not is_summed(x)]

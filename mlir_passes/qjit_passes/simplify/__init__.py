@@ -24,11 +24,11 @@ def clean_up(function: FuncOp, functions: Functions) -> None:
 def simplify(module: ModuleOp) -> None:
     functions = Functions(module)
     for function in functions:
-        clean_up(function, functions)
-        for fuse in (absorb_moves, fuse_chains):
-            if fuse(function):
-                remove_dead(function, functions)
-                clean_up(function, functions)
+        rewrite(function, functions)
+        absorbed = absorb_moves(function)
+        remove_dead(function, functions)
+        if fuse_chains(function) or absorbed:
+            clean_up(function, functions)
         unshare_fills(function)
         if run_passes(function) | tabulate_gates(function):
             remove_dead(function, functions)

@@ -8,13 +8,15 @@ it. Slots of loops and results of branches live and die one by one.
 from collections import defaultdict
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import CONTROL_FLOW, LOOPS, first_slot, flows, rebuild, slots
 from qjit_passes.ir.effects import PURE, aliased_by, allocated_by, effects_of, freed_by, written_by
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import is_mutable, is_tensor
+
+_VALUES = (OpResult, BlockArgument)
 
 
 class _Liveness:
@@ -31,7 +33,7 @@ class _Liveness:
         for op in ops:
             if op.name in CONTROL_FLOW:
                 self._note_control(op)
-            elif effects_of(op) is not PURE:
+            elif not (op.name == "linalg.generic" and op.results) and effects_of(op) is not PURE:
                 self._note_effects(op)
                 if functions.is_observable(op):
                     self._pending.append(op)
@@ -40,7 +42,8 @@ class _Liveness:
             item = self._pending.pop()
             if item not in self.live:
                 self.live.add(item)
-                self._mark_op(item) if isinstance(item, Operation) else self._mark_value(item)
+                mark = self._mark_value if type(item) in _VALUES else self._mark_op
+                mark(item)  # type: ignore[arg-type]
 
     def _note_alias(self, first: SSAValue, second: SSAValue) -> None:
         self._aliases[first].append(second)
@@ -82,7 +85,7 @@ class _Liveness:
             self._use_memory([value])
 
     def _mark_op(self, op: Operation) -> None:
-        self._pending.append(op.parent_op() or op)
+        self._pending.append(op.parent.parent.parent)  # type: ignore[union-attr, arg-type]
         if op.name == "scf.while":
             self._pending.append(op.results[0])
         elif op.name == "scf.for":

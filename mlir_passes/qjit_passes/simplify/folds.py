@@ -61,7 +61,8 @@ def _insert_slice(b: Builder, op: Operation) -> Values | None:
 
 
 def _generic(b: Builder, op: Operation) -> Values | None:
-    if not op.results:
+    body = op.regions[0].block
+    if not op.results or (body.first_op is not body.last_op and all(map(size_of, op.operands))):
         return None
     generic = Generic(op)
     if not generic.work:

@@ -19,7 +19,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import CONTROL_FLOW
 from qjit_passes.ir.generic import LARGE_CONTRACTION, Generic, full, identity
-from qjit_passes.ir.module import walk
+from qjit_passes.ir.module import erase, walk
 from qjit_passes.ir.types import INDEX, is_tensor, shape_of
 from qjit_passes.simplify.arithmetic import maker
 from qjit_passes.simplify.splice import Indices, follow, reindexed, splice, unwrapped
@@ -175,6 +175,8 @@ class _Chains(_Function):
         for root in reversed(self.ops):
             if root in self.members:
                 splice(self.b, root, self.members[root].get)
+                for member in self.members[root].values():
+                    erase(member.op)
         return bool(self.members)
 
     def _wanted(self, array: SSAValue) -> Iterator[_Place | None]:

@@ -21,6 +21,7 @@ from qjit_passes.simplify.folds import FOLDS
 _SCALAR_DIALECTS = ("arith.", "math.", "complex.")
 # These can neither fail nor take long, so they may run even where their loop would not have.
 _HARMLESS = (*_SCALAR_DIALECTS, "tensor.", "linalg.generic", "gradient.stop", "runtime.math")
+_UNUSED_FLAGS = ("fastmath", "overflowFlags")
 
 
 @dataclass
@@ -34,7 +35,8 @@ class _Scope:
 
 
 def _describe(op: Operation, operands: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    return op.name, operands, *op.properties.values(), *op.attributes.items(), *op.result_types
+    attributes = [value for name, value in op.properties.items() if name not in _UNUSED_FLAGS]
+    return op.name, operands, *attributes, *op.attributes.items(), *op.result_types
 
 
 def _describe_body(body: Block) -> tuple[Hashable, ...]:
@@ -55,6 +57,8 @@ class _Rewriter:
         self.scopes = [_Scope(function, 0, 0)]
         self.depths: dict[SSAValue, int] = {}
         self.constants: dict[Hashable, SSAValue] = {}
+        self.generic: Generic
+        """The last one entered; they do not nest."""
         self.writes = 0
         """Changes whenever buffers may have, which ends the life of earlier loads."""
 
@@ -107,7 +111,9 @@ class _Rewriter:
             return
         outer, depth = self.scopes[-1], len(self.scopes)
         is_generic = op.name == "linalg.generic"
-        runs = Generic(op).work if is_generic else trip_count(op)
+        if is_generic:
+            self.generic = Generic(op)
+        runs = self.generic.work if is_generic else trip_count(op)
         floor = depth if op.name == "scf.if" or runs == 0 else outer.floor
         if op.name == "scf.for":
             (start, _), (_, stop) = map(self.arithmetic.range_of, op.operands[:2])
@@ -124,7 +130,7 @@ class _Rewriter:
         """Whether an op does nothing but compute its results from its operands."""
         if op.name in CONTROL_FLOW or not op.results:
             return False
-        if effects_of(op) is PURE:
+        if op.regions or effects_of(op) is PURE:  # a generic with results is one on tensors
             return True
         if any(map(is_mutable, (*op.operands, *op.results))):
             return False
@@ -137,12 +143,12 @@ class _Rewriter:
         if op.name == "memref.load":
             key = (self.writes,)
         elif op.name == "linalg.index":
-            extent = Generic(self.scopes[-1].owner).domain[attribute(op, "dim")]
+            extent = self.generic.domain[attribute(op, "dim")]
             self.arithmetic.ranges[op.results[0]] = 0, max(extent - 1, 0)
         elif self.is_value(op):
             used = list(op.operands)
             if op.regions:
-                used += Generic(op).captured()
+                used += self.generic.captured()
                 key = _describe_body(op.regions[0].block)
             scope = self.scopes[-1]
             floor = scope.floor if op.name.startswith(_HARMLESS) else scope.certain_floor
@@ -151,7 +157,10 @@ class _Rewriter:
             self.writes += 1
             self.depths.update(dict.fromkeys(op.results, here))
             return
-        key += _describe(op, tuple(op.operands))
+        if op.regions:  # hashing its properties would be slow
+            key += (*op.operands, len(op.results), *(x.access for x in self.generic.operands))
+        else:
+            key += _describe(op, tuple(op.operands))
         for scope in self.scopes[here:] if op.name == "linalg.index" else self.scopes:
             if key in scope.seen:
                 replace(op, scope.seen[key].results)

@@ -111,7 +111,7 @@ class Library:
 
     def _build(self) -> bytes:
         text, imports, exports = self.translate()
-        code = llvm.emit_object(llvm.optimise(text))
+        code = llvm.emit_object(llvm.optimise_library(text))
         return json.dumps([imports, exports]).encode() + b"\n" + code
 
     def _import(self, name: str) -> int | None:
