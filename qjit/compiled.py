@@ -24,7 +24,7 @@ from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
 from qjit.options import Options, checked
 from qjit_frontend import quantum
-from qjit_frontend.source import current_line, refusal
+from qjit_frontend.source import current_line, refusal, with_line
 from qjit_frontend.tracing import converted, is_capturing, name_of
 
 Signature = tuple[Any, ...]
@@ -74,6 +74,8 @@ class QJIT:
                 return self._call_slowly(tree, leaves)
             return executable.out_tree.unflatten(executable.run(leaves))
         except Exception as error:
+            if type(error) is MemoryError:  # most allocations belong to no one line
+                with_line(error, current_line())
             if not self._options.verbose:
                 without_our_frames(error)
             raise

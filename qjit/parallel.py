@@ -1,6 +1,5 @@
 """Compiles many programs side by side."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +10,7 @@ from qjit.compilation.workers import Workers
 from qjit.compiled import QJIT, Signature
 from qjit_frontend.source import refusal
 from qjit_runtime.errors import CompileError
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from qjit_runtime.threads import configured_threads
 
 
 def _checked(index: int, entry: Any) -> tuple[QJIT, Sequence[Any], Any]:
@@ -73,7 +69,7 @@ def compile_all(programs: Iterable[Sequence[Any]], workers: int | None = None) -
     """Compiles each `(function, args)` or `(function, args, kwargs)` in worker processes.
 
     Nothing is run, and an argument may be a `jax.ShapeDtypeStruct`. `workers` is by default the
-    number of cores. If programs fail, the others are still compiled; then a `CompileError` names
+    number of threads. If programs fail, the others are still compiled; then a `CompileError` names
     those that failed, and its `failures` holds the exception of each by position.
 
     >>> import qjit
@@ -85,7 +81,7 @@ def compile_all(programs: Iterable[Sequence[Any]], workers: int | None = None) -
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise refusal(f"workers must be a positive integer, not {workers!r}", ValueError)
     entries = [_checked(index, entry) for index, entry in enumerate(programs)]
-    with Workers(workers or _cores()) as running:
+    with Workers(workers or configured_threads()) as running:
         batch = _Batch(running)
         for index, entry in enumerate(entries):
             batch.add(index, *entry)

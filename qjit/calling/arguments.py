@@ -21,6 +21,7 @@ _SCALARS = {
     kind: ShapedArray((), np.dtype(kind), weak_type=kind is not bool)
     for kind in (bool, int, float, complex)
 }
+_INT64 = range(-(2**63), 2**63)
 
 
 def kind_of(leaf: Any) -> Hashable:
@@ -29,13 +30,15 @@ def kind_of(leaf: Any) -> Hashable:
     if kind is np.ndarray:
         return leaf.shape, leaf.dtype
     if kind in _SCALARS:
-        return kind
+        return None if kind is int and leaf not in _INT64 else kind
     if isinstance(leaf, np.number | np.bool_):
         return (), leaf.dtype
     return leaf.aval if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer) else None
 
 
 def readable_leaf(leaf: Any) -> Any:
+    if type(leaf) is int and leaf not in _INT64:
+        raise OverflowError("an integer that does not fit into 64 bits")
     if type(leaf) in _SCALARS or isinstance(leaf, (jax.Array, Tracer, *ABSTRACT)):
         return leaf
     if isinstance(leaf, np.ma.MaskedArray):
@@ -45,7 +48,7 @@ def readable_leaf(leaf: Any) -> Any:
     if not isinstance(leaf, np.ndarray | np.generic):
         for kind in _SCALARS:
             if isinstance(leaf, kind):  # a subclass, such as an IntEnum
-                return kind(leaf)
+                return readable_leaf(kind(leaf))
         raise TypeError(f"a {type(leaf).__name__}, which is not an array or a number")
     array = np.asarray(leaf)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -65,10 +68,10 @@ def readable(function: Callable[..., Any], tree: PyTreeDef, leaves: Sequence[Any
     for index, leaf in enumerate(leaves):
         try:
             found.append(readable_leaf(leaf))
-        except TypeError as reason:
+        except (TypeError, OverflowError) as reason:
             message = f"The argument {leaf_names(function, tree)[index]} of '{name_of(function)}'"
             way_out = "if it is a setting, list it in static_argnums or static_argnames"
-            raise refusal(f"{message} is {reason}; {way_out}", TypeError) from None
+            raise refusal(f"{message} is {reason}; {way_out}", type(reason)) from None
     return found
 
 

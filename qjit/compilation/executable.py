@@ -40,7 +40,7 @@ class Executable:
             self.recorder.folder = workspace.create(name)
         self.recorder("capture", captured.module, time.perf_counter() - started)
         self.function, self.out_tree = captured.function, captured.out_tree
-        self._callbacks = captured.callbacks
+        self.callbacks = captured.callbacks
         self._module: ModuleOp | None = captured.module
         # A user's pass is no part of the key, and kept stages must really be run.
         cacheable = not (options.user_passes or options.keep_intermediate)
@@ -89,7 +89,7 @@ class Executable:
 
     def load(self, lowered: Lowered) -> None:
         results = [_spec(aval) for aval in self.function.out_avals]
-        self.program = Program(*lowered, results, self._callbacks, self.options.seed)
+        self.program = Program(*lowered, results, self.callbacks, self.options.seed)
 
     def run(self, leaves: Sequence[Any]) -> list[Any]:
         """The flat results for readable leaves of the right types."""

@@ -67,7 +67,7 @@ def without_our_frames(error: BaseException) -> BaseException:
 
 def _is_internal(error: Exception) -> bool:
     """Whether the compiler itself went wrong, with none of the user's code below it."""
-    if isinstance(error, CompileError | MemoryError) or re.match(r".+?:\d+: ", str(error)):
+    if re.match(r".+?:\d+: ", str(error)):
         return False
     inside = False
     for frame, _ in traceback.walk_tb(error.__traceback__):
@@ -87,7 +87,7 @@ def compiling(name: str) -> Iterator[None]:
             "the help of traced values, so write it as a while_loop"
         )
         raise refusal(message, line=raising_line(error.__traceback__)) from None
-    except CompileError as error:
+    except (CompileError, MemoryError) as error:
         with_line(error, raising_line(error.__traceback__) or current_line())
         raise
     except Exception as error:

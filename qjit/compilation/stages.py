@@ -11,6 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import DiagnosticException
 
 from qjit.compilation import workspace
+from qjit.inspection import report
+from qjit.inspection.listing import Listing, print_with_listing
 from qjit.options import Options
 from qjit_frontend.source import refusal
 from qjit_passes import pipeline
@@ -26,6 +28,7 @@ class Stage(NamedTuple):
     size: int
     """In ops of MLIR, or in lines of LLVM IR."""
     text: str | None
+    listing: Listing | None = None
 
 
 @dataclass
@@ -44,21 +47,30 @@ class Recorder:
         self._cpu = time.thread_time()
 
     def __call__(self, name: str, result: ModuleOp | str, seconds: float) -> None:
-        cpu_seconds, text, size = time.thread_time() - self._cpu, None, 0
+        cpu_seconds, text, size, listing = time.thread_time() - self._cpu, None, 0, None
         if isinstance(result, str):
             text, size = result if self.keeps_text else None, result.count("\n")
         elif self.keeps_text or self.measures_size:
             size = len(walk(result.body.block))
-            text = (
-                print_module(result, locations=self.options.locations) if self.keeps_text else None
-            )
-        self.keep(Stage(name, seconds, cpu_seconds, size, text))
+            if self.folder is not None:
+                text, listing = print_with_listing(result, self.options.locations)
+            elif self.keeps_text:
+                text = print_module(result, locations=self.options.locations)
+        self.keep(Stage(name, seconds, cpu_seconds, size, text, listing))
         self.restart()
 
     def keep(self, stage: Stage) -> None:
         if self.folder is not None and stage.text is not None:
-            workspace.write(self.folder, stage.name, stage.text)
+            workspace.write(workspace.file_of(self.folder, stage.name), stage.text)
         self.stages.append(stage)
+        if stage.name == pipeline.STAGES[-1]:
+            self.write_report()
+
+    def write_report(self, error: Exception | None = None) -> None:
+        if self.folder is not None:
+            files = [workspace.file_of(self.folder, stage.name).name for stage in self.stages]
+            page = report.render(self.folder.name, self.stages, files, error)
+            workspace.write(self.folder / "index.html", page)
 
 
 def run_user_passes(options: Options, stage: str, module: ModuleOp) -> None:
@@ -82,4 +94,8 @@ def lower(module: ModuleOp, after: str, recorder: Recorder) -> Lowered:
         stage: partial(extended, stage, run) for stage, run in pipeline.PASSES.items()
     }
     recorder.restart()
-    return pipeline.lower(module, after, recorder, passes)
+    try:
+        return pipeline.lower(module, after, recorder, passes)
+    except Exception as error:
+        recorder.write_report(error)
+        raise

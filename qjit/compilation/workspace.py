@@ -30,8 +30,8 @@ def file_of(folder: Path, stage: str) -> Path:
     return folder / f"{STAGES.index(stage):02}_{stage}.{'mlir' if stage in MLIR_STAGES else 'll'}"
 
 
-def write(folder: Path, stage: str, text: str) -> None:
+def write(file: Path, text: str) -> None:
     try:
-        file_of(folder, stage).write_text(text, "utf-8", "backslashreplace")
+        file.write_text(text, "utf-8", "backslashreplace")
     except OSError as error:
         raise refusal(f"keep_intermediate cannot write its files: {error}") from None

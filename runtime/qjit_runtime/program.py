@@ -48,22 +48,31 @@ def _allocator(spec: Spec) -> Callable[[], np.ndarray]:
     return functools.partial(aligned_empty, spec)
 
 
-def _views(addresses: int, specs: Sequence[Spec]) -> list[np.ndarray]:
-    """The arrays behind a native array of pointers."""
-    pointers = (ctypes.c_uint64 * len(specs)).from_address(addresses)
-    return [
-        np.ndarray(*spec, buffer=(ctypes.c_char * spec.size).from_address(pointer))
-        for pointer, spec in zip(pointers, specs, strict=True)
-    ]
+class _Operands:
+    """Sees the arrays behind a native array of pointers."""
+
+    def __init__(self, specs: Sequence[Spec]) -> None:
+        self._pointers = ctypes.c_uint64 * len(specs)
+        self._layouts = [(*spec, ctypes.c_char * spec.size) for spec in specs]
+
+    def at(self, address: int) -> list[np.ndarray]:
+        pairs = zip(self._layouts, self._pointers.from_address(address), strict=True)
+        return [np.ndarray(shape, dtype, raw.from_address(at)) for (shape, dtype, raw), at in pairs]
 
 
-def _serve(callbacks: Sequence[Callback], request: bytes) -> None:
-    index, arguments, results = struct.unpack("3Q", request)
-    callback = callbacks[index]
-    # Copies, because the callback may keep or change what it is given.
-    returned = callback.function(*[view.copy() for view in _views(arguments, callback.arguments)])
-    for view, value in zip(_views(results, callback.results), returned, strict=True):
-        view[...] = value
+def _server(callbacks: Sequence[Callback]) -> Callable[[bytes], None]:
+    """The function that answers a `core.calls.Request`."""
+    table = [(c.function, _Operands(c.arguments), _Operands(c.results)) for c in callbacks]
+
+    def serve(request: bytes) -> None:
+        index, given, wanted = struct.unpack("3Q", request)
+        function, arguments, results = table[index]
+        # Copies, because the callback may keep or change what it is given.
+        returned = function(*[view.copy() for view in arguments.at(given)])
+        for view, value in zip(results.at(wanted), returned, strict=True):
+            view[...] = value
+
+    return serve
 
 
 def _exception(sites: Sequence[Site], packed: bytes) -> Exception:
@@ -155,7 +164,7 @@ class Program:
         self.sites = sites
         self._allocators = [_allocator(spec) for spec in results]
         fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
-        serve, describe = functools.partial(_serve, callbacks), functools.partial(_describe, sites)
+        serve, describe = _server(callbacks), functools.partial(_describe, sites)
         self.binding = (struct.pack("5Q", *fields), serve, describe, owners)
         """All that native code needs for a call. The program's code lives as long as this does."""
         self._run = _builtin_maker()(self.binding)
