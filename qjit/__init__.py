@@ -2,10 +2,11 @@
 
 from importlib.metadata import version as _version
 
-from qjit import debug, passes
+from qjit import debug, mpi, passes
 from qjit.compiled import QJIT, qjit
 from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from qjit.mitigation import mitigate_with_zne
+from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
 from qjit.parallel import compile_all
 from qjit.passes import pipeline
 from qjit_frontend.autograph import AutoGraphError, autograph_source, disable_autograph, run_autograph
@@ -39,6 +40,8 @@ __all__ = [
     "debug",
     "debug_assert",
     "disable_autograph",
+    "draw",
+    "draw_mpl",
     "for_loop",
     "grad",
     "hessian",
@@ -46,13 +49,16 @@ __all__ = [
     "jvp",
     "measure",
     "mitigate_with_zne",
+    "mpi",
     "passes",
     "pipeline",
     "pure_callback",
     "qjit",
     "run_autograph",
+    "specs",
     "subroutine",
     "switch",
+    "to_openqasm",
     "value_and_grad",
     "vjp",
     "vmap",

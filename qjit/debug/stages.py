@@ -105,7 +105,7 @@ def replace_ir(fn: QJIT, stage: str, new_ir: str) -> None:
     if executable.workspace is not None:
         recorder.folder = workspace.create(executable.name)
     for old in executable.recorder.stages[: STAGES.index(stage) + 1]:
-        recorder.keep(old._replace(text=new_ir) if old.name == stage else old)
+        recorder.keep(old._replace(text=new_ir, listing=None) if old.name == stage else old)
     # LLVM aborts on some IR that it has verified, such as another CPU's intrinsics.
     lowered, recorder.stages = in_worker(partial(_resume, executable, recorder), executable.name)
     executable.load(lowered)

@@ -11,6 +11,7 @@ from pennylane.ops import MeasurementValue
 from pennylane.ops.op_math.condition import cond as pennylane_cond
 
 from qjit_frontend import quantum
+from qjit_frontend.classical.progress import ProgressBar
 from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
 from qjit_frontend.classical.values import truth, without_gates
 from qjit_frontend.source import refusal
@@ -37,7 +38,12 @@ def _result(state: tuple[Any, ...]) -> Any:
 
 
 def for_loop(
-    lower_bound: Any, upper_bound: Any = None, step: Any = 1, allow_array_resizing: bool = False
+    lower_bound: Any,
+    upper_bound: Any = None,
+    step: Any = 1,
+    allow_array_resizing: bool = False,
+    *,
+    progress: bool | str = False,
 ) -> Callable[[Body], Body]:
     """Decorates the body of a loop over `range(lower_bound, upper_bound, step)`.
 
@@ -48,6 +54,8 @@ def for_loop(
     With constant bounds, a body that cannot be compiled once for all iterations (it indexes a
     Python list, or resizes an array) is unrolled. So `allow_array_resizing` changes nothing.
 
+    `progress` shows a tqdm bar while the loop runs; a string is its label.
+
     >>> import qjit
     >>> @qjit.qjit
     ... def triangle(n):
@@ -56,6 +64,8 @@ def for_loop(
     10
     """
     bounds = (0, lower_bound, step) if upper_bound is None else (lower_bound, upper_bound, step)
+    bar = ProgressBar(progress if isinstance(progress, str) else None) if progress else None
+    stage = bar.stage_for if bar else stage_for
 
     def decorate(body: Body) -> Body:
         def advance(index: Any, state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -65,10 +75,10 @@ def for_loop(
         def run(*state: Any) -> Any:
             if quantum.is_staging():
                 if any(isinstance(bound, Tracer) for bound in bounds):
-                    return _result(stage_for(bounds, advance, state))
+                    return _result(stage(bounds, advance, state))
                 with suppress(Exception):  # if it is the body's own, Python raises it again
-                    return _result(stage_for(bounds, advance, state))
-            for index in range(*bounds):
+                    return _result(stage(bounds, advance, state))
+            for index in bar.over(range(*bounds)) if bar else range(*bounds):
                 state = advance(index, state)
             return _result(state)
 

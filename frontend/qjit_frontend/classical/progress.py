@@ -1,7 +1,7 @@
 """Progress bars for compiled loops.
 
 The loop runs in chunks, and calls back into Python only between them. Each chunk is sized to take
-about a tenth of a second, so an iteration costs what it would without the bar.
+about a fifth of a second, so an iteration costs what it would without the bar.
 """
 
 import threading
@@ -16,7 +16,7 @@ from jax.experimental import io_callback
 from qjit_frontend.classical.staging import stage_for, stage_while
 from qjit_frontend.tracing import is_capturing
 
-_SECONDS_PER_CHUNK = 0.1
+_SECONDS_PER_CHUNK = 0.2
 _FASTEST_GROWTH = 8  # the first iterations may be much cheaper than the later ones
 
 
@@ -40,8 +40,11 @@ class ProgressBar(threading.local):
         if done == total:
             self._bar.close()
 
-    def _next_chunk(self, *numbers: Any) -> np.int64:
-        """Shows that the loop has reached an index, and gives the index at which to call again."""
+    def progress(self, *numbers: Any) -> np.int64:
+        """Shows that the loop has reached an index, and gives the index at which to call again.
+
+        That is the same one only at the end.
+        """
         start, stop, step, index = map(int, numbers)
         indices = range(start, stop, step)
         done = len(range(start, index, step))
@@ -57,20 +60,12 @@ class ProgressBar(threading.local):
     def stage_for(self, bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
         """As `staging.stage_for`."""
 
-        def chunk_from(index: Any) -> tuple[Any, Any]:
-            def progress(*numbers: Any) -> np.int64:  # its name is the one in the IR
-                return self._next_chunk(*numbers)
-
-            return index, io_callback(progress, jax.ShapeDtypeStruct((), np.int64), *bounds, index)
-
         def run_chunk(carried: Any) -> Any:
-            (low, high), state = carried
-            state = stage_for((low, high, bounds[2]), body, state)
-            return chunk_from(high), state
+            _, low, state = carried
+            high = io_callback(self.progress, jax.ShapeDtypeStruct((), np.int64), *bounds, low)
+            return high != low, high, stage_for((low, high, bounds[2]), body, state)
 
-        return stage_while(lambda c: c[0][0] != c[0][1], run_chunk, (chunk_from(bounds[0]), state))[
-            1
-        ]
+        return stage_while(lambda carried: carried[0], run_chunk, (True, bounds[0], state))[2]
 
     def over(self, indices: range) -> Iterator[int]:
         """For a loop that Python runs: outside `qjit`, or to unroll it."""

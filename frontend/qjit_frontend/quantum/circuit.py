@@ -73,3 +73,6 @@ class Circuit:
 
 CIRCUIT: ContextVar[Circuit] = ContextVar("circuit")
 current_circuit = CIRCUIT.get
+
+WATCHER: ContextVar[Any] = ContextVar("watcher", default=None)
+"""The `watching.Log` that is told of every circuit, while one is being drawn or counted."""

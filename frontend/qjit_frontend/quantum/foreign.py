@@ -31,6 +31,7 @@ from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.derivatives.primitive import batch_in_turn, inexact_positions
 from qjit_frontend.lowering.engine import Scope, rule
 from qjit_frontend.lowering.host import call_for
+from qjit_frontend.quantum.circuit import WATCHER
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.source import current_line, refusal, with_line
 from qjit_frontend.tracing import capturing
@@ -160,6 +161,8 @@ def run_tapes(
     qnode: qml.QNode, tapes: Sequence[QuantumScript], order: int, pipeline: Any = None
 ) -> list[Any]:
     """At run time: the arrays that a device gives for some tapes."""
+    if not order and (log := WATCHER.get()):
+        log.add(qnode.device, pipeline(tapes)[0] if pipeline else tapes)
     method = qnode.diff_method
     if method == "best" and all(isinstance(m, _SHIFTABLE) for t in tapes for m in t.measurements):
         method = "parameter-shift"

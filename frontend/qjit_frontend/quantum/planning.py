@@ -14,7 +14,7 @@ from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
 
-from qjit_frontend.quantum.circuit import Settings
+from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.primitives import Entry, equations, has_gates
@@ -154,6 +154,8 @@ def simulate(
     With a shot vector, a tuple of those.
     """
     line, seen = current_line(), {}
+    if log := WATCHER.get():
+        function = log.around(function, qnode.device, shots)
 
     def body() -> list[Any]:
         with recording() as recorder:

@@ -52,22 +52,26 @@ class Unroller:
             known.update(zip(equation.outvars, results, strict=True))
         return [*map(read, function.jaxpr.outvars)]
 
+    def add(self, item: Any) -> None:
+        """Takes a concrete `Gate` or operator, or the `Start` or `End` of a scope."""
+        if isinstance(item, Start):
+            self._scopes.append((item, len(self.operations)))
+        elif isinstance(item, End):
+            scope, first = self._scopes.pop()
+            inner = self.operations[first:]
+            if scope.wires is None:
+                self.operations[first:] = [qml.adjoint(op) for op in reversed(inner)]
+            else:
+                values = [bool(value) for value in scope.values]
+                self.operations[first:] = [qml.ctrl(op, scope.wires, values) for op in inner]
+        else:
+            self.operations.append(as_operator(item) if isinstance(item, Gate) else item)
+
     def _operators(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
         run = equation.params["run"]
         items = [entry.item for entry in run.entries if is_applied(entry.item)]
         for item in foreign.concrete(run.frozen, items, operands):
-            if isinstance(item, Start):
-                self._scopes.append((item, len(self.operations)))
-            elif isinstance(item, End):
-                scope, first = self._scopes.pop()
-                inner = self.operations[first:]
-                if scope.wires is None:
-                    self.operations[first:] = [qml.adjoint(op) for op in reversed(inner)]
-                else:
-                    values = [bool(value) for value in scope.values]
-                    self.operations[first:] = [qml.ctrl(op, scope.wires, values) for op in inner]
-            else:
-                self.operations.append(as_operator(item) if isinstance(item, Gate) else item)
+            self.add(item)
         return []
 
     def _for_loop(self, equation: JaxprEqn, *operands: Any) -> list[Any]:

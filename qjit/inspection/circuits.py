@@ -1,0 +1,215 @@
+"""Draws, counts and exports the circuits that a compiled function runs."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pennylane as qml
+from pennylane.resource import CircuitSpecs
+from pennylane.resource.resource import resources_from_tape
+from xdsl.dialects.builtin import ModuleOp
+
+from qjit.compilation.executable import Executable
+from qjit.compiled import QJIT, Signature
+from qjit.inspection import qasm
+from qjit.options import Options
+from qjit_frontend.quantum.circuit import WATCHER
+from qjit_frontend.quantum.watching import Log, Run
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import is_capturing, setting
+
+
+class _Watched(QJIT):
+    """A function that is compiled anew, with its own options, to log the circuits of one call."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        is_compiled = isinstance(fn, QJIT)
+        function, options = (fn.original_function, fn._options) if is_compiled else (fn, Options())  # type: ignore[attr-defined]
+        passes = dict(options.user_passes)
+        passes["simplify"] = (*passes.get("simplify", ()), self._instrument)
+        options = replace(options, user_passes=passes, keep_intermediate=False, verbose=False)
+        super().__init__(function, options)
+        self.log = Log()
+
+    def _capture(self, signature: Signature) -> Executable:
+        self._captured = super()._capture(signature)
+        return self._captured
+
+    def _instrument(self, module: ModuleOp) -> None:
+        self.log.instrument(module, self._captured.callbacks)
+
+
+def _runs(fn: Callable[..., Any], circuit: int | None, args: Any, kwargs: Any) -> list[Run]:
+    """The circuits that a call runs, or the one with an index."""
+    if is_capturing():
+        raise refusal("A circuit can be inspected only from outside a compiled function")
+    watched = _Watched(fn)
+    with setting(WATCHER, watched.log), qml.QueuingManager.stop_recording():
+        watched(*args, **kwargs)
+    runs, name = watched.log.runs, watched.__name__
+    if not runs:
+        raise refusal(f"'{name}' ran no QNode whose result it uses", ValueError)
+    if circuit is not None and not -len(runs) <= circuit < len(runs):
+        raise refusal(f"There is no circuit {circuit}: '{name}' ran {len(runs)}", IndexError)
+    return runs if circuit is None else [runs[circuit]]
+
+
+def _first(runs: Sequence[Run]) -> Run:
+    if len(runs) > 1:
+        message = f"The call ran {len(runs)} circuits, and this is the first; choose with circuit="
+        warnings.warn(message, stacklevel=3)
+    return runs[0]
+
+
+def _wire_order(run: Run, given: Sequence[Any] | None = None) -> Sequence[Any]:
+    if given or run.device.wires:
+        return given or run.device.wires
+    try:
+        return sorted(run.tape.wires)
+    except TypeError:
+        return run.tape.wires
+
+
+def draw(
+    fn: Callable[..., Any],
+    wire_order: Sequence[Any] | None = None,
+    show_all_wires: bool = False,
+    decimals: int | None = 2,
+    *,
+    circuit: int | None = None,
+    **options: Any,
+) -> Callable[..., str]:
+    """A function that calls `fn`, and draws as text the circuits that the call has run.
+
+    Loops, branches and wires are those of that run, and a mid-circuit measurement shows its
+    outcome. `circuit` picks one circuit by its index. The other options are those of
+    `qml.drawer.tape_text`.
+
+    >>> import pennylane as qml
+    >>> import qjit
+    >>> @qjit.qjit
+    ... @qml.qnode(qml.device("default.qubit", wires=4))
+    ... def ladder(n):
+    ...     qjit.for_loop(0, n, 1)(lambda i: qml.RX(i / 2, i))()
+    ...     return qml.expval(qml.Z(n - 1))
+    >>> print(qjit.draw(ladder)(2))
+    0: ──RX(0.00)─┤
+    1: ──RX(0.50)─┤  <Z>
+    """
+    text_of = partial(qml.drawer.tape_text, show_all_wires=show_all_wires, decimals=decimals)
+
+    def drawing(*args: Any, **kwargs: Any) -> str:
+        runs = _runs(fn, circuit, args, kwargs)
+        return "\n\n".join(text_of(r.tape, _wire_order(r, wire_order), **options) for r in runs)
+
+    return drawing
+
+
+def draw_mpl(
+    fn: Callable[..., Any],
+    wire_order: Sequence[Any] | None = None,
+    show_all_wires: bool = False,
+    decimals: int | None = None,
+    style: str | None = None,
+    *,
+    circuit: int | None = None,
+    **options: Any,
+) -> Callable[..., Any]:
+    """As `draw`, but for one circuit, as Matplotlib's figure and axes.
+
+    The other options are those of `qml.drawer.tape_mpl`.
+
+    >>> import pennylane as qml
+    >>> import qjit
+    >>> @qml.qnode(qml.device("default.qubit", wires=2))
+    ... def flip(wire):
+    ...     qml.X(wire)
+    ...     return qml.probs()
+    >>> figure, axes = qjit.draw_mpl(qjit.qjit(flip))(1)
+    >>> figure.savefig("flip.png")
+    """
+
+    def figure(*args: Any, **kwargs: Any) -> Any:
+        run = _first(_runs(fn, circuit, args, kwargs))
+        order = _wire_order(run, wire_order)
+        return qml.drawer.tape_mpl(run.tape, order, show_all_wires, decimals, style, **options)
+
+    return figure
+
+
+def specs(
+    fn: Callable[..., Any], *, circuit: int | None = None, compute_depth: bool = True
+) -> Callable[..., CircuitSpecs]:
+    """A function that calls `fn`, and counts the gates, wires and depth of what the call has run.
+
+    The result is that of `qml.specs`. With several circuits its `resources` are a list, and its
+    device and shots are the first one's.
+
+    >>> import pennylane as qml
+    >>> import qjit
+    >>> @qjit.qjit
+    ... @qml.qnode(qml.device("default.qubit", wires=1))
+    ... def repeat(n):
+    ...     qjit.for_loop(0, n, 1)(lambda i: qml.Hadamard(0))()
+    ...     return qml.probs()
+    >>> qjit.specs(repeat)(5).resources.gate_types
+    {'Hadamard': 5}
+    """
+
+    def counts(*args: Any, **kwargs: Any) -> CircuitSpecs:
+        runs = _runs(fn, circuit, args, kwargs)
+        resources = [resources_from_tape(run.tape, compute_depth) for run in runs]
+        device, tape = runs[0]
+        return CircuitSpecs(
+            device_name=device.name,
+            num_device_wires=None if device.wires is None else len(device.wires),
+            shots=tape.shots,
+            level="device",
+            resources=resources if len(runs) > 1 else resources[0],
+        )
+
+    return counts
+
+
+def to_openqasm(
+    fn: Callable[..., Any],
+    wires: Sequence[Any] | None = None,
+    rotations: bool = True,
+    measure_all: bool = True,
+    precision: int | None = None,
+    *,
+    circuit: int | None = None,
+) -> Callable[..., str]:
+    """A function that calls `fn`, and writes a circuit that the call has run as OpenQASM 3.
+
+    The program is straight-line code: after a mid-circuit measurement it holds the gates for the
+    outcome of this run, which a comment gives. `wires` orders the qubits, `rotations` turns to the
+    observables' basis, `measure_all` measures every qubit rather than those that the QNode does,
+    and `precision` is the number of significant digits.
+
+    >>> import pennylane as qml
+    >>> import qjit
+    >>> @qjit.qjit
+    ... @qml.qnode(qml.device("default.qubit", wires=2))
+    ... def turn(angle, wire):
+    ...     qml.RY(angle, wire)
+    ...     return qml.expval(qml.X(wire))
+    >>> print(qjit.to_openqasm(turn, measure_all=False)(0.5, 1))
+    OPENQASM 3.0;
+    include "stdgates.inc";
+    qubit[2] q;
+    bit[1] c;
+    ry(0.5) q[1];
+    h q[1];
+    c[0] = measure q[1];
+    <BLANKLINE>
+    """
+
+    def program(*args: Any, **kwargs: Any) -> str:
+        run = _first(_runs(fn, circuit, args, kwargs))
+        with qml.QueuingManager.stop_recording():
+            return qasm.write(run.tape, _wire_order(run, wires), rotations, measure_all, precision)
+
+    return program

@@ -1,0 +1,117 @@
+"""Writes a tape as OpenQASM 3, with the gates of `stdgates.inc` and the language's modifiers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+from pennylane.ops import Adjoint, Controlled, MidMeasure
+from pennylane.tape import QuantumScript
+from pennylane.wires import Wires
+
+from qjit_frontend.source import refusal
+
+# These have the same matrix on both sides, global phase included, so they can be controlled.
+# `u2` and `u3` do not.
+_STANDARD = {
+    "PauliX": "x",
+    "PauliY": "y",
+    "PauliZ": "z",
+    "Hadamard": "h",
+    "PhaseShift": "p",
+    "CNOT": "cx",
+    "Toffoli": "ccx",
+    "ControlledPhaseShift": "cp",
+    "Adjoint(S)": "sdg",
+    "Adjoint(T)": "tdg",
+    **{name: name.lower() for name in ("S", "T", "SX", "RX", "RY", "RZ", "SWAP", "CSWAP")},
+    **{name: name.lower() for name in ("CY", "CZ", "CH", "CRX", "CRY", "CRZ")},
+}
+
+
+class _Statement(NamedTuple):
+    gate: str
+    """With its modifiers."""
+    angles: Sequence[Any]
+    wires: Sequence[Any]
+
+
+def _statements(op: Any) -> Iterator[_Statement]:
+    if op.batch_size is not None:
+        raise refusal(f"OpenQASM cannot express {op.name} with a batch of parameters", ValueError)
+    if op.name in _STANDARD:
+        yield _Statement(_STANDARD[op.name], op.data, op.wires)
+    elif isinstance(op, qml.GlobalPhase):
+        yield _Statement("gphase", [-op.data[0]], [])
+    elif isinstance(op, Adjoint):
+        for gate, angles, wires in reversed([*_statements(op.base)]):
+            yield _Statement(f"inv @ {gate}", angles, wires)
+    elif isinstance(op, Controlled):
+        modifiers = "".join("ctrl @ " if value else "negctrl @ " for value in op.control_values)
+        for gate, angles, wires in _statements(op.base):
+            yield _Statement(modifiers + gate, angles, [*op.control_wires, *wires])
+    elif op.has_decomposition:
+        for part in op.decomposition():
+            yield from _statements(part)
+    else:
+        raise refusal(f"OpenQASM has no gate for {op.name}, which has no decomposition", ValueError)
+
+
+def _to_common_basis(measurements: Sequence[Any]) -> list[Any] | None:
+    """The gates after which all the observables are diagonal, if they have such a basis."""
+    observables = [m.obs for m in measurements if m.obs is not None]
+    if len(measurements) == len(observables) == 1 and observables[0].pauli_rep is None:
+        return observables[0].diagonalizing_gates()
+    if any(observable.pauli_rep is None for observable in observables):
+        return None
+    needed = {item for o in observables for word in o.pauli_rep for item in word.items()}
+    letters = dict(needed)
+    plain = [m.wires or letters for m in measurements if m.obs is None]
+    if len(letters) < len(needed) or any(letters.get(w, "Z") != "Z" for ws in plain for w in ws):
+        return None
+    wires = Wires.all_wires([observable.wires for observable in observables])
+    paulis = [getattr(qml, letters[wire])(wire) for wire in wires if wire in letters]
+    return [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
+
+
+def write(
+    tape: QuantumScript,
+    order: Sequence[Any],
+    rotations: bool,
+    measure_all: bool,
+    precision: int | None,
+) -> str:
+    wires = Wires(order) + tape.wires
+    turns = _to_common_basis(tape.measurements) if rotations else []
+    is_all = measure_all or not all(m.wires for m in tape.measurements)
+    measured = wires if is_all else Wires.all_wires([m.wires for m in tape.measurements])
+    if turns is None:
+        measured = Wires([])
+
+    def qubit(wire: Any) -> str:
+        return f"q[{wires.index(wire)}]"
+
+    def number(angle: Any) -> str:
+        value = float(np.real(angle))
+        if not np.isfinite(value):
+            raise refusal(f"OpenQASM cannot express the angle {value}", ValueError)
+        return repr(value) if precision is None else f"{value:.{precision}g}"
+
+    body, outcomes = [], 0
+    for op in (*tape.operations, *(turns or ())):
+        if isinstance(op, MidMeasure):
+            note = "" if op.postselect is None else f"  // what follows is for {op.postselect}"
+            body.append(f"m[{outcomes}] = measure {qubit(op.wires[0])};{note}")
+            body += [f"reset {qubit(op.wires[0])};"] * op.reset
+            outcomes += 1
+            continue
+        for gate, angles, targets in _statements(op):
+            call = f"{gate}({', '.join(map(number, angles))})" if angles else gate
+            body.append(f"{call} {', '.join(map(qubit, targets))}".rstrip() + ";")
+    body += [f"c[{k}] = measure {qubit(wire)};" for k, wire in enumerate(measured)]
+    if turns is None:
+        body.append("// The observables have no basis in common, so nothing is measured.")
+
+    sizes = {"qubit[{}] q;": len(wires), "bit[{}] c;": len(measured), "bit[{}] m;": outcomes}
+    declarations = [form.format(size) for form, size in sizes.items() if size]
+    return "\n".join(["OPENQASM 3.0;", 'include "stdgates.inc";', *declarations, *body, ""])
