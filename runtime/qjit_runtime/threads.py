@@ -30,8 +30,8 @@ MOST_THREADS = 256
 _SPINS = 2000  # of 10 to 40 ns each
 _OPAQUE_WORDS = 16  # more than any platform's mutex or condition variable
 
-Task = Callable[[Ptr, int, int], None]
-"""Takes the job's data, an item's number, and the number of the thread that it runs on."""
+Task = Callable[[Ptr, int], None]
+"""Takes the job's data and an item's number."""
 
 
 @extern
@@ -101,27 +101,27 @@ class _Pool(Struct):
     count: int
 
 
-_pool = variable("qjit_pool", _Pool)
+_pool: Ptr[_Pool] = variable("qjit_pool", _Pool)
 thread_count: Ptr[int] = variable("qjit_thread_count", int)
 
 
 @kernel
-def _take_items(pool: _Pool, thread: int) -> None:
+def _take_items(pool: _Pool) -> None:
     while True:
         left = k.atomic_load(pool.unclaimed.level)
         if left <= 0:
             return
         # The job's fields may be read only now: it cannot end while an item is held.
         if k.compare_and_swap(pool.unclaimed.level, left, left - 1):
-            pool.task(pool.data, pool.count - left, thread)
+            pool.task(pool.data, pool.count - left)
             pool.finished.add(1)
 
 
 @kernel
-def _work(number: Ptr) -> Ptr:
+def _work(unused: Ptr) -> Ptr:
     while True:
         _pool[0].unclaimed.wait()
-        _take_items(_pool[0], k.cast(int, number))
+        _take_items(_pool[0])
 
 
 @inline
@@ -131,7 +131,7 @@ def _start_workers(pool: _Pool) -> None:
         pool.finished.open()
     handle = k.stack(int)
     while pool.workers + 1 < thread_count[0]:
-        if libc.pthread_create(handle, NULL, _work, k.cast(Ptr, pool.workers + 1)):
+        if libc.pthread_create(handle, NULL, _work, NULL):
             return  # fewer threads give the same results
         libc.pthread_detach(handle[0])
         pool.workers += 1
@@ -139,17 +139,17 @@ def _start_workers(pool: _Pool) -> None:
 
 @export
 def qjit_parallel_for(task: Task, data: Ptr, count: int) -> None:
-    """Runs a task, which must not fail, for each item. Threads are numbered below `thread_count`."""
+    """Runs a task, which must not fail, for each item."""
     pool = _pool[0]
     if count < 2 or thread_count[0] < 2 or not k.compare_and_swap(pool.busy, 0, 1):
         for item in range(count):
-            task(data, item, 0)
+            task(data, item)
         return
     _start_workers(pool)
     pool.task, pool.data, pool.count = task, data, count
     k.atomic_store(pool.finished.level, 1 - count)
     pool.unclaimed.add(count)
-    _take_items(pool, 0)
+    _take_items(pool)
     pool.finished.wait()
     k.atomic_store(pool.busy, 0)
 

@@ -307,4 +307,6 @@ def random_circuit(seed, qubits, length=30, arrays=True, kinds=None):
     if rng.random() < 0.3:
         body += [Collapse(int(rng.integers(qubits)), rng.random() < 0.5)]
     body += random_body(rng, wires, length // 2, arrays)
-    return Circuit(qubits, [*body, *measures(), random_gate(rng, wires)])
+    last = measures()
+    body += [last[i] for i in rng.permutation(len(last))]  # the first one's light cone is run first
+    return Circuit(qubits, [*body, random_gate(rng, wires)])

@@ -6,7 +6,7 @@ import pytest
 from simulator.circuits import random_circuit
 
 QUADRATIC = ("paulis", "probs", "density_matrix")
-# Qubits, and the bits of a chunk: states smaller than a vector, whole ones, and ones in many chunks.
+# Qubits and the bits of a chunk: states smaller than a vector, whole ones, and ones in chunks.
 SIZES = [(1, None), (2, None), (3, None), (5, None), (7, None), (10, None), (9, 7), (11, 8)]
 
 

@@ -10,12 +10,12 @@ _CACHE_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
 def _chunk_bits() -> int:
-    """The qubits of a chunk that takes up a quarter of a core's second-level cache."""
+    """The qubits of a chunk that takes up half of a core's second-level cache."""
     try:
         kibibytes = int(_CACHE_SIZE.read_text().strip().removesuffix("K"))
     except (OSError, ValueError):
         kibibytes = 1024
-    return min(max(kibibytes.bit_length() + 3, 13), 15)
+    return min(max(kibibytes.bit_length() + 4, 13), 16)
 
 
 def _prepare(addresses: dict[str, int]) -> None:

@@ -49,6 +49,17 @@ class Complex(NamedTuple):
         return Complex(k.permute(self.re, lanes), k.permute(self.im, lanes))
 
 
+def dot(coefficients: Sequence[Complex], inputs: Sequence[Complex]) -> Complex:
+    """By Gauss's three products for each term. The sums of constant coefficients leave the loop."""
+    pairs, shared = list(zip(coefficients, inputs, strict=True)), ABSENT
+    for c, v in pairs:
+        shared = _add_product(shared, c.re, v.re + v.im)
+    re = im = shared
+    for c, v in pairs:
+        re, im = re - (c.re + c.im) * v.im, im + (c.im - c.re) * v.re
+    return Complex(re, im)
+
+
 def lane_bits() -> int:
     return k.lanes().bit_length() - 1
 

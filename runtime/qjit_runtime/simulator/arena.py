@@ -70,7 +70,7 @@ class Arena(Struct):
         slab = self.first
         while slab:
             following = slab.next
-            qjit_free(self.ctx, slab)
+            qjit_free(self.ctx, k.cast(Ptr, slab))
             slab = following
 
 

@@ -100,6 +100,7 @@ def _divide(sim: Register, fork: Fork, postselect: int) -> None:
 @inline
 def _collapse(sim: Register, qubit: int, fork: Fork, reset: int) -> None:
     op, chance = new_op(sim), fork.chances[fork.outcome]
+    op.collapses = True
     op.lossy, entry = sim.recorded and sim.method == ADJOINT, 3 * fork.outcome
     if reset and fork.outcome:
         op.x, op.mask, op.form, entry = qubit, qubit, REAL, 2

@@ -1,27 +1,28 @@
 """Runs a list of steps over a state: pass by pass, chunk by chunk, on all threads.
 
-A chunk is gathered into a buffer that stays in the cache, goes through every step of its pass, and
-is scattered back. Chunks are dealt into slices that do not depend on the number of threads, and the
-slices' sums are added in order, so neither do results.
+A chunk goes through every step of its pass while it is in the cache. It stays where it is: copying
+it to a buffer and back costs as much as four steps. Chunks are dealt into slices that do not depend
+on the number of threads, and the slices' sums are added in order, so neither do results.
 """
 
 from collections.abc import Callable
 
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, inline, kernel, variable
+from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel, variable
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
-from qjit_runtime.simulator.algebra import lane_bits, load, store
+from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.kernels.paulis import TILE_BITS
 from qjit_runtime.simulator.records import DENSE, Register, Step, Steps, Window, step_at
 from qjit_runtime.simulator.schedule import Blocking, Pass, schedule
-from qjit_runtime.threads import qjit_parallel_for, thread_count
+from qjit_runtime.threads import qjit_parallel_for
 
 WRITES_KET, WRITES_BRA = 1, 2
 EVOLVE, OBSERVE, SEED, REWIND = WRITES_KET, 0, WRITES_BRA, WRITES_KET | WRITES_BRA
 
 MOST_SLICES = 64
-_RUN_BITS = 5  # a chunk is made of runs of at least so many qubits
+_LARGE_BITS = 14
+_RUN_BITS = 7  # a chunk is made of runs of at least so many qubits
 _MOST_SUMS = 2**20  # doubles, for all slices together
 _ROUND_BITS = 28  # Ctrl-C is heard after about 2 to this power updates of an amplitude
 
@@ -36,62 +37,27 @@ class _Job(Struct):
 
     whole: Window
     visit: Visit
-    access: int
     steps: Steps
     count: int
     inside: int
     outside: int
     first_chunk: int
     slice_chunks: int
-    buffers: Ptr[float]  # null if the chunks stay where they are
-    buffer_size: int
     sums: Ptr[float]
     sums_size: int
 
 
-@attributes("noinline")
 @kernel
-def _move(job: _Job, state: Ptr[float], buffer: Ptr[float], gathers: bool) -> None:
-    free = 2 * (job.inside & -k.lanes())
-    for copy in range(job.whole.copies):
-        subset = 0
-        while True:
-            address = state + copy * job.whole.stride + subset
-            if gathers:
-                store(buffer, load(address))
-            else:
-                store(address, load(buffer))
-            buffer, subset = buffer + 2 * k.lanes(), bits.next_subset(subset, free)
-            if subset == 0:
-                break
-
-
-@kernel
-def _run_slice(data: Ptr, number: int, thread: int) -> None:
+def _run_slice(data: Ptr, number: int) -> None:
     job, windows = k.cast(_Job, data), k.stack(Window)
-    whole = windows[0] = job.whole
+    windows[0] = job.whole
     window, sums = windows[0], job.sums + number * job.sums_size
-    window.inside = job.inside
-    if job.buffers:
-        window.frame, window.stride = job.inside, 2 * bits.subsets(job.inside)
-        window.ket = window.bra = job.buffers + thread * job.buffer_size
-        if job.access & WRITES_BRA:
-            window.bra = window.ket + whole.copies * window.stride
-    first = job.first_chunk + number * job.slice_chunks
+    window.inside, first = job.inside, job.first_chunk + number * job.slice_chunks
     for chunk in range(first, first + job.slice_chunks):
         window.base = bits.deposit(chunk, job.outside)
-        ket, bra = whole.ket + 2 * window.base, whole.bra + 2 * window.base
-        if job.buffers:
-            _move(job, ket, window.ket, True)
-            if job.access & WRITES_BRA:
-                _move(job, bra, window.bra, True)
         for i in range(job.count):
             step = step_at(job.steps, i)
             job.visit(step, window, sums + step.offset)
-        if job.buffers and job.access & WRITES_BRA:
-            _move(job, bra, window.bra, False)
-        if job.buffers and job.access & WRITES_KET:
-            _move(job, ket, window.ket, False)
 
 
 @inline
@@ -110,14 +76,10 @@ def _run_pass(sim: Register, job: _Job) -> None:
     job.slice_chunks = min(chunks // slices, bits.highest(affordable | 1))
 
     mark = sim.arena.mark()
-    job.sums, job.buffers = sim.arena.zeros(float, slices * job.sums_size), NULL
-    if job.count > 1 and job.inside & (job.inside + 1):
-        states = 2 if job.access & WRITES_BRA else 1
-        job.buffer_size = states * sim.copies * 2 * bits.subsets(job.inside)
-        job.buffers = sim.arena.take(float, thread_count[0] * job.buffer_size)
+    job.sums = sim.arena.zeros(float, slices * job.sums_size)
     for first_chunk in range(0, chunks, slices * job.slice_chunks):
         job.first_chunk = first_chunk
-        qjit_parallel_for(_run_slice, job, slices)
+        qjit_parallel_for(_run_slice, k.cast(Ptr, job), slices)
         poll(sim.ctx)
     for i in range(job.count):
         step = step_at(job.steps, i)
@@ -160,7 +122,7 @@ def _run_blocked(
     blocking.always = (1 << max(min(_RUN_BITS, blocking.size - 4), lane_bits())) - 1
     number = schedule(steps, count, blocking, passes)
     _mark_idle(steps, count, access, zeros)
-    job.whole, job.visit, job.access = whole, visit, access
+    job.whole, job.visit = whole, visit
     for i in range(number):
         job.steps, job.count, job.inside = (
             steps + passes[i].first,
@@ -171,9 +133,10 @@ def _run_blocked(
     sim.arena.release(mark)
 
 
+@inline
 def is_large(sim: Register) -> bool:
     """Whether the state is worth cutting into chunks, for the cache and for threads."""
-    return sim.bits >= chunk_bits[0]
+    return sim.bits >= min(chunk_bits[0], _LARGE_BITS)
 
 
 @attributes("noinline")
@@ -182,6 +145,9 @@ def execute(
     sim: Register, steps: Steps, count: int, ket: Ptr[float], visit: Visit, access: int, zeros: int
 ) -> None:
     """Visits every step. `zeros` are the qubits that are 0 before the earliest of them."""
+    if sim.partition:
+        sim.partition.execute(sim.address(), steps, count, ket, k.cast(Ptr, visit), access, zeros)
+        return
     whole = k.stack(Window)[0]
     whole.ket, whole.bra = ket, sim.bra if access & WRITES_BRA else ket
     whole.copies, whole.stride = sim.copies, sim.stride
@@ -202,7 +168,7 @@ class _Clearing(Struct):
 
 
 @kernel
-def _clear_slice(data: Ptr, number: int, thread: int) -> None:
+def _clear_slice(data: Ptr, number: int) -> None:
     job = k.cast(_Clearing, data)
     k.clear(job.memory + number * job.size, job.size)
 

@@ -44,6 +44,9 @@ def _cell(array: Array, entry: int, transposed: bool) -> tuple[int, int]:
 def transform(
     sim: Register, op: Op, action: int, ket: Ptr[float], bra: Ptr[float], zeros: int
 ) -> None:
+    if sim.partition:
+        sim.partition.transform(sim.address(), op, action, ket, bra, zeros)
+        return
     array, stride, mark = op.array, sim.stride, sim.arena.mark()
     spread, rows = _Spread(sim, array), 1 << array.count
     transposed = array.adjoint != (action == BACKWARD)

@@ -53,7 +53,7 @@ _IS_ADJOINT, _IS_CONSTANT = 1, 2
 
 def new_op(sim: Register) -> Op:
     op = sim.arena.zeros(Op)[0]
-    op.slot = NO_SLOT
+    op.slot, op.earlier = NO_SLOT, sim.tail
     sim.tail.next = op
     sim.tail, sim.logged = op, sim.logged + 1
     return op
@@ -61,9 +61,9 @@ def new_op(sim: Register) -> Op:
 
 @inline
 def _limit_log(sim: Register) -> None:
-    if sim.logged >= _SHORT_LOG and not (sim.keeps_log or sim.reversals):
-        if sim.logged >= _LONG_LOG or not is_large(sim):
-            catch_up(sim)
+    may_run = sim.logged >= _SHORT_LOG and not (sim.keeps_log or sim.reversals)
+    if may_run and (sim.logged >= _LONG_LOG or not is_large(sim)):
+        catch_up(sim)
 
 
 @inline
@@ -83,7 +83,9 @@ def _invert_after(sim: Register, before: Op) -> None:
         sim.tail = op
     while op:
         _invert(op)
-        op.next, op, done = done, op.next, op
+        following = op.next
+        op.next, op.earlier = done, following if following else before
+        op, done = following, op
     before.next = done
 
 
@@ -252,6 +254,7 @@ def qjit_sim_matrix(
         sim.control_value,
         array,
     )
+    op.collapses = True
     if sim.recorded and sim.method == ADJOINT:
         op.lossy = array.linear or not _is_unitary(sim, array)
     if varies:
@@ -288,7 +291,7 @@ def qjit_sim_control(
 def qjit_sim_end_control(ctx: Context, sim: Register) -> None:
     scope = sim.scope
     sim.control_mask, sim.control_value, sim.scope = scope.mask, scope.value, scope.outer
-    qjit_free(ctx, scope)
+    qjit_free(ctx, k.cast(Ptr, scope))
 
 
 @export

@@ -5,8 +5,9 @@ from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import Ptr, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits, shifts
-from qjit_runtime.simulator.fusion import fuse, span_matrix
+from qjit_runtime.simulator.fusion import span_matrix
 from qjit_runtime.simulator.kernels.paulis import MOST_TERMS
+from qjit_runtime.simulator.lightcone import fuse_cone
 from qjit_runtime.simulator.log import check_dense
 from qjit_runtime.simulator.observables import (
     AMPLITUDES,
@@ -33,7 +34,7 @@ from qjit_runtime.simulator.records import (
     step_at,
 )
 from qjit_runtime.simulator.register import qubit_of, qubits_of, refuse_scope
-from qjit_runtime.simulator.timeline import catch_up, seek
+from qjit_runtime.simulator.timeline import seek, tidy
 
 _HASH_FACTOR = 0x9E37_79B9_7F4A_7C15
 
@@ -44,19 +45,18 @@ def _begin(sim: Register, kind: int, shots: int, site: int) -> Measurement:
     refuse_scope(sim, site)
     if shots < 0:
         fail(sim.ctx, ValueError, site, "the number of shots must be positive, not {}", shots)
-    if sim.keeps_log:
-        fuse(sim)
-    else:
-        catch_up(sim)
     measurement = sim.arena.zeros(Measurement)[0]
     measurement.kind, measurement.shots, measurement.site = kind, shots, site
-    measurement.origin, measurement.position = sim.origin, sim.length
     return measurement
 
 
 @attributes("noinline")
 @kernel
-def _finish(sim: Register, measurement: Measurement, result: Jet) -> None:
+def _finish(
+    sim: Register, measurement: Measurement, result: Jet, involved: int, flipped: int
+) -> None:
+    fuse_cone(sim, involved, flipped)
+    measurement.origin, measurement.position = sim.origin, sim.length
     if sim.recorded:
         if sim.measurements:
             sim.measurements.next = measurement
@@ -68,6 +68,7 @@ def _finish(sim: Register, measurement: Measurement, result: Jet) -> None:
     else:
         seek(sim, measurement.origin, measurement.position)
         evaluate(sim, measurement, sim.ket, result)
+        tidy(sim)
 
 
 @inline
@@ -115,6 +116,7 @@ def qjit_sim_paulis(
         qubits[j] = qubit_of(sim, wires[j], 0, site)
     measurement.size, measurement.steps = terms, sim.arena.take(Ptr[Step], terms + 1)
     table, made = sim.arena.zeros(Ptr[Step], size), sim.arena.take(Term, terms + 1)
+    involved, flipped = 0, 0
     for number in range(NORM if shots else 0, terms):
         x, z, turns = 0, 0, 0
         if number != NORM:
@@ -125,7 +127,8 @@ def qjit_sim_paulis(
         # A word that is not Hermitian has an imaginary expectation value.
         term.sign = float(1 - (turns & 2)) if (turns & 1) == bits.parity(x & z) else 0.0
         step.terms, step.size = term, step.size + 1
-    _finish(sim, measurement, result)
+        involved, flipped = involved | x | z, flipped | x
+    _finish(sim, measurement, result, involved, flipped)
 
 
 @export
@@ -135,7 +138,7 @@ def qjit_sim_probs(
     measurement = _begin(sim, PROBABILITIES, shots, site)
     measurement.count, measurement.bits = count, qubits_of(sim, count, wires, site)
     measurement.size = 1 << count
-    _finish(sim, measurement, result)
+    _finish(sim, measurement, result, measurement.bits[count], 0)
 
 
 @export
@@ -149,14 +152,15 @@ def qjit_sim_density_matrix(
     span_matrix(step, measurement.bits[count])
     measurement.steps, measurement.length = sim.arena.take(Ptr[Step]), 1
     put_step(measurement.steps, 0, step)
-    _finish(sim, measurement, result)
+    _finish(sim, measurement, result, measurement.bits[count], measurement.bits[count])
 
 
 @export
 def qjit_sim_state(ctx: Context, sim: Register, result: Jet, site: int) -> None:
     measurement = _begin(sim, AMPLITUDES, 0, site)
     measurement.size = 2 << sim.qubits
-    _finish(sim, measurement, result)
+    every = (1 << sim.qubits) - 1
+    _finish(sim, measurement, result, every, every)
 
 
 @export
@@ -170,5 +174,8 @@ def qjit_sim_sample(
     site: int,
 ) -> None:
     refuse_scope(sim, site)
-    catch_up(sim)
-    draw_samples(sim, count, qubits_of(sim, count, wires, site), shots, result)
+    qubits = qubits_of(sim, count, wires, site)
+    fuse_cone(sim, qubits[count], 0)
+    seek(sim, sim.origin, sim.length)
+    draw_samples(sim, count, qubits, shots, result)
+    tidy(sim)

@@ -1,7 +1,7 @@
 """What each kind of measurement computes from a state, and what its cotangent adds to the bra."""
 
 from qjit_runtime.core.random import qjit_random_binomial
-from qjit_runtime.kernel import Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import algebra, linear, visits
 from qjit_runtime.simulator.algebra import Complex, read
@@ -67,14 +67,23 @@ def _read_density_matrix(sim: Register, measurement: Measurement, result: Jet) -
 
 
 @inline
-def _read_amplitudes(sim: Register, state: Ptr[float], result: Ptr[float]) -> None:
+def amplitudes(sim: Register, state: Ptr[float], values: Ptr[float], seeds: bool) -> None:
+    """Copies a state to `values`, or adds their conjugates to it."""
+    if sim.partition:
+        sim.partition.amplitudes(sim.address(), state, values, seeds)
+        return
     count, lanes = 1 << sim.qubits, k.lanes()
-    for i in range(0, count & -lanes, lanes):
+    whole = 0 if seeds else count & -lanes
+    for i in range(0, whole, lanes):
         value = algebra.load(state + 2 * i)
-        woven = [lane // 2 + lanes * (lane % 2) for lane in range(2 * lanes)]
-        k.store_vector(result + 2 * i, k.shuffle(value.re, woven, value.im))
-    for i in range(count & (lanes - 1)):
-        result[2 * i], result[2 * i + 1] = read(state, i)
+        woven = [lane // 2 + lanes * (lane % 2) for lane in k.unroll(2 * lanes)]
+        k.store_vector(values + 2 * i, k.shuffle(value.re, woven, value.im))
+    for i in range(whole, count):
+        value = read(state, i)
+        if seeds:
+            algebra.write(state, i, Complex(value.re + values[2 * i], value.im - values[2 * i + 1]))
+        else:
+            values[2 * i], values[2 * i + 1] = value
 
 
 @attributes("noinline")
@@ -84,7 +93,7 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
     mark, kind = sim.arena.mark(), measurement.kind
     for copy in range(sim.copies):
         if kind == AMPLITUDES:
-            _read_amplitudes(sim, state + copy * sim.stride, result[copy])
+            amplitudes(sim, state + copy * sim.stride, result[copy], seeds=False)
             continue
         k.clear(result[copy], measurement.size)
         for part in range(sim.copies if kind == PROBABILITIES else 0):
@@ -107,7 +116,7 @@ def _seed_words(sim: Register, measurement: Measurement, weights: Ptr[float], pa
     needed, count = sim.arena.take(Ptr[Step], measurement.length), 0
     for i in range(measurement.length):
         step = step_at(measurement.steps, i)
-        term, step.tangent, step.sums, matters = step.terms, part, None, False
+        term, step.tangent, step.sums, matters = step.terms, part, NULL, False
         while term:
             term.weight = 0.0 if term.number == NORM else 2 * weights[term.number]
             term, matters = term.next, matters | (term.weight != 0)
@@ -144,8 +153,6 @@ def add_seed(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
             if copy & part == 0:
                 ket, bra = sim.ket + copy * sim.stride, sim.bra + (copy | part) * sim.stride
                 marginal(sim, measurement, ket, bra, given, seeds=True)
-        for i in range(measurement.size // 2 if kind == AMPLITUDES else 0):
-            old = read(sim.bra + part * sim.stride, i)
-            new = Complex(old.re + given[2 * i], old.im - given[2 * i + 1])
-            algebra.write(sim.bra + part * sim.stride, i, new)
+        if kind == AMPLITUDES:
+            amplitudes(sim, sim.bra + part * sim.stride, given, seeds=True)
     sim.arena.release(mark)

@@ -32,7 +32,7 @@ class _Marginal(Struct):
 
 
 @kernel
-def _marginal_slice(data: Ptr, number: int, thread: int, seeds: Const[bool]) -> None:
+def _marginal_slice(data: Ptr, number: int, seeds: Const[bool]) -> None:
     job, tile = k.cast(_Marginal, data), k.stack(float, 1 << _TILE_BITS)
     size, summed = job.tile, job.summed
     for item in range(number * job.per_slice, (number + 1) * job.per_slice):
@@ -64,7 +64,7 @@ def _run(sim: Register, task: Task, job: Ptr, slices: int) -> None:
         qjit_parallel_for(task, job, slices)
         poll(sim.ctx)
     else:
-        task(job, 0, 0)
+        task(job, 0)
 
 
 @attributes("noinline")
@@ -78,6 +78,9 @@ def marginal(
     seeds: Const[bool],
 ) -> None:
     """Adds Re <bra|outcome><outcome|ket> to `values`, or twice `values` times `ket` to `bra`."""
+    if sim.partition:
+        sim.partition.marginal(sim.address(), measurement, ket, bra, values, seeds)
+        return
     mark, job, count = sim.arena.mark(), k.stack(_Marginal)[0], measurement.count
     low = min(max(sim.qubits, lane_bits()), _TILE_BITS)
     high = ((1 << sim.qubits) - 1) & -(1 << low)
@@ -126,7 +129,7 @@ class _Blocks(Struct):
 
 
 @kernel
-def _sum_blocks(data: Ptr, number: int, thread: int) -> None:
+def _sum_blocks(data: Ptr, number: int) -> None:
     job = k.cast(_Blocks, data)
     for block in range(number * job.per_slice, (number + 1) * job.per_slice):
         total = k.splat(0.0)
@@ -148,6 +151,9 @@ def _search(totals: Ptr[float], count: int, target: float) -> int:
 @inline
 def draw_samples(sim: Register, count: int, qubits: Ptr[int], shots: int, result: Ptr[int]) -> None:
     """Finds each shot's block among running totals, and then its amplitude within the block."""
+    if sim.partition:
+        sim.partition.draw_samples(sim.address(), count, qubits, shots, result)
+        return
     mark, job = sim.arena.mark(), k.stack(_Blocks)[0]
     size = 1 << _BLOCK_BITS if is_large(sim) else k.lanes()
     blocks = (1 << sim.bits) // size

@@ -1,7 +1,9 @@
 """The simulator's data. A gate is logged as `Op`s, which are fused into `Step`s.
 
-Qubits are bits of an amplitude's index throughout: `x`, `z`, `mask`, `value` and the like are masks.
+Qubits are bits of an amplitude's index throughout, so `x`, `z`, `value` and the like are masks.
 """
+
+from collections.abc import Callable
 
 from qjit_runtime.core.context import Context
 from qjit_runtime.kernel import Ptr, Struct, embedded
@@ -58,8 +60,9 @@ class Op(Struct):
     deltas: Ptr[float]  # the parameter's jet, if shifted circuits are to carry it
     tangent: int  # if not 0, the op adds `matrix` times component S to component S + tangent
     lossy: bool  # its conjugate transpose does not undo it, and a backward sweep will need that
+    collapses: bool  # it may change the norm
     next: "Op"  # in the log
-    earlier: "Op"  # in its step
+    earlier: "Op"  # in the log, and once it is fused, in its step
 
 
 class Term(Struct):
@@ -124,7 +127,7 @@ def put_step(steps: Steps, index: int, step: Step) -> None:
 class Window(Struct):
     """The amplitudes whose index equals `base` except in the qubits `inside`.
 
-    Their address is made of the qubits `frame`: all of them in a state, those inside in a buffer.
+    Their address is made of the qubits `frame`: in a whole state, all of them.
     """
 
     ket: Ptr[float]
@@ -170,6 +173,21 @@ class Fork(Struct):
     weights: Ptr[float] = embedded(2)
 
 
+class Partition(Struct):
+    """What stands in for the functions that touch the state, when ranks share it.
+
+    Each takes the register first, and then the arguments of the function that it is named after.
+    """
+
+    execute: Callable[[Ptr, Steps, int, Ptr[float], Ptr, int, int], None]
+    transform: Callable[[Ptr, Op, int, Ptr[float], Ptr[float], int], None]
+    marginal: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], Ptr[float], bool], None]
+    draw_samples: Callable[[Ptr, int, Ptr[int], int, Ptr[int]], None]
+    amplitudes: Callable[[Ptr, Ptr[float], Ptr[float], bool], None]
+    close: Callable[[Ptr], None]
+    rank: int
+
+
 class Register(Struct):
     ctx: Context
     arena: Arena = embedded()
@@ -186,6 +204,7 @@ class Register(Struct):
     bra: Ptr[float]  # the cotangent of the state, or a shifted circuit's state
     copies: int
     stride: int
+    partition: Partition  # null unless ranks share the state
 
     head: Op = embedded()  # stands before the ops that are not fused yet
     tail: Op
@@ -203,6 +222,7 @@ class Register(Struct):
     ket_origin: int  # `ket` is state 0 after the steps from here to `ket_position`
     ket_position: int
     measurements: Measurement  # the last
+    is_measured: bool  # in this branch
 
     is_split: bool
     shots: int
@@ -219,6 +239,9 @@ class Register(Struct):
 
     def steps(self) -> Steps:
         return k.cast(Steps, self.fused.memory)
+
+    def address(self) -> Ptr:
+        return k.cast(Ptr, self)
 
     def everything(self) -> int:
         return (1 << self.bits) - 1

@@ -64,11 +64,13 @@ def qjit_sim_new(
 
 @export
 def qjit_sim_free(ctx: Context, sim: Register) -> None:
+    if sim.partition:
+        sim.partition.close(sim.address())
     sim.arena.close()
     for memory in (sim.ket, sim.bra, sim.gradients, sim.fused.memory, sim.forks.memory):
         if memory:
             qjit_free(ctx, memory)
-    qjit_free(ctx, sim)
+    qjit_free(ctx, sim.address())
 
 
 @attributes("noinline cold")

@@ -199,7 +199,7 @@ def _explore(walk: _Walk, knob: _Knob, given: Ptr[float], earliest: int) -> None
             _weigh(sim, knob, 0, weight, shifted)
             k.copy(weight, shifted, 1 << sim.order)
         knob = knob.next
-    walk.leaf(walk, weight, earliest)
+    walk.leaf(k.cast(Ptr, walk), weight, earliest)
 
 
 @attributes("noinline")

@@ -35,7 +35,7 @@ def rotate(op: Op) -> None:
 def restrict(op: Op, matrix: Ptr[float], elsewhere: float, index: int, x: int) -> Matrix:
     """How an op acts on the pair (index, index ^ x): by `matrix`, or by the number `elsewhere`."""
     if op.x == 0:
-        entries = []
+        entries: list[Complex] = []
         for i in (index, index ^ x):
             entry, applies = matrix + 3 * bits.parity(i & op.z), i & op.mask == op.value
             parts = k.select(applies, entry[0], elsewhere), k.select(applies, entry[4], 0.0)

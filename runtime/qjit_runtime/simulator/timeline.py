@@ -34,7 +34,7 @@ def seek(sim: Register, origin: int, position: int) -> None:
     """Makes `ket` the result of the steps from `origin` to `position`."""
     if sim.ket_origin != origin or sim.ket_position > position:
         clear(sim, sim.ket)
-        sim.ket[0] = 1.0
+        sim.ket[0] = float(not sim.partition or sim.partition.rank == 0)
         sim.ket_origin = sim.ket_position = origin
     replay(sim, sim.ket, sim.ket_position, position)
     sim.ket_position = position
@@ -43,7 +43,8 @@ def seek(sim: Register, origin: int, position: int) -> None:
 @inline
 def tidy(sim: Register) -> None:
     """Forgets the steps that have been run, unless they are to be kept."""
-    if not sim.keeps_log and sim.ket_position == sim.length and sim.ket_origin != NOWHERE:
+    is_current = sim.ket_position == sim.length and sim.ket_origin != NOWHERE
+    if is_current and not (sim.keeps_log or sim.logged):
         sim.arena.empty()
         sim.length = sim.ket_position = 0
 
@@ -64,4 +65,5 @@ def start_again(sim: Register) -> None:
     if not sim.keeps_log:
         sim.arena.empty()
         sim.length = 0
+    sim.is_measured = False
     sim.origin, sim.ket_origin, sim.zeros = sim.length, NOWHERE, sim.everything()

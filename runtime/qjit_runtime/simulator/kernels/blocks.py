@@ -14,6 +14,7 @@ from qjit_runtime.simulator.algebra import (
     ABSENT,
     MATRIX_SIZE,
     Complex,
+    dot,
     lane_numbers,
     load,
     position,
@@ -129,8 +130,11 @@ def _multiply(
     for j, coefficients in zip(scheme.outputs, matrix, strict=True):
         address = state + (at ^ lanes.flips[j])
         total = _fetch(scheme, lanes, state, at)[j] if scheme.mode == ADD else Complex()
-        for coefficient, vector in zip(coefficients, inputs, strict=True):
-            total = total.plus(coefficient, vector)
+        if scheme.form == GENERAL and scheme.targets and scheme.mode != ADD:
+            total = dot(coefficients, inputs)
+        else:
+            for coefficient, vector in zip(coefficients, inputs, strict=True):
+                total = total.plus(coefficient, vector)
         store(address, total.permuted(lanes.partners[j]) if scheme.permutes(j) else total)
         rows[j] = total
     size = len(scheme.roles)

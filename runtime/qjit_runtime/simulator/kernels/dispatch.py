@@ -44,8 +44,7 @@ def _run_wide(step: Step, window: Window, place: Place, mode: int) -> None:
         place.x[0], place.x[1] = bits.lowest(x), bits.highest(x)
         _quartet_kernels(mode)[k.popcount(x & (k.lanes() - 1))](place, step.data)
     elif step.kind == TABLE:
-        slots = bits.extract(window.frame, step.z)
-        table(place, step.data, slots, bits.extract(window.base, step.z) & ~slots, mode)
+        table(place, step.data, bits.extract(window.base & ~window.frame, step.z), mode)
     else:
         dense(place, step.data, mode)
 

@@ -11,15 +11,15 @@ MOST_DENSE_QUBITS = 14
 
 @attributes("noinline")
 @kernel
-def table(place: Place, data: Ptr[float], slots: int, outer: int, mode: Const[int]) -> None:
-    """The address's bits `z` go to the bits `slots` of the table's index; `outer` has the rest."""
+def table(place: Place, data: Ptr[float], outer: int, mode: Const[int]) -> None:
+    """The address's bits `z` are the low bits of the table's index, and `outer` has the rest."""
     low, ket, bra = k.lanes() - 1, place.ket, place.bra
     entries = (data if mode == APPLY else place.sums) + 2 * outer
-    first, free, z = (2 * (mask & ~low) for mask in (place.first, place.free, place.z))
-    slots, subset = 2 * (slots & ~low), 0
+    first, free = 2 * (place.first & ~low), 2 * (place.free & ~low)
+    z, subset = 2 * place.z + 1, 0
     while True:
         at = first | subset
-        entry = entries + bits.deposit(bits.extract(at, z), slots)
+        entry = entries + bits.extract(at, z)
         if mode == APPLY:
             store(ket + at, Complex().plus(load(entry), load(ket + at)))
         else:
