@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.core import Tracer
 from jax.tree_util import PyTreeDef
 
-from qjit.calling import arguments, transforms
+from qjit.calling import arguments, handles, transforms
 from qjit.calling.arguments import kind_of
 from qjit.calling.statics import Identity, Receiver, Statics
 from qjit.compilation.executable import Executable
@@ -84,6 +84,7 @@ class QJIT:
         return _flatten(self._statics.wrap(args, kwargs) if self._statics else (args, kwargs))
 
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
+        leaves, tree = handles.opened(leaves, tree)
         leaves = arguments.readable(self.original_function, tree, leaves)
         shortcut = (tree, *map(kind_of, leaves))
         executable = self._shortcuts.get(shortcut)
@@ -120,7 +121,7 @@ class QJIT:
 
     def _signature(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
         """For values, or for their types."""
-        leaves, tree = self._flatten(tuple(args), dict(kwargs))
+        leaves, tree = handles.opened(*self._flatten(tuple(args), dict(kwargs)))
         leaves = arguments.readable(self.original_function, tree, leaves)
         return (tree, *map(arguments.aval_of, leaves))
 

@@ -57,7 +57,7 @@ def _is_data(leaf: Any) -> bool:
     return is_numeric(leaf) and not isinstance(leaf, int)
 
 
-def _run(stage: Function, name: str, *arguments: Any) -> Any:
+def run_staged(stage: Function, name: str, *arguments: Any) -> Any:
     """`stage(*arguments)`, in the program being traced or else as a program of its own."""
     if is_capturing():
         return stage(*arguments)
@@ -114,7 +114,7 @@ def _derivative(
 
     @functools.wraps(function, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        return _run(staged, derivative.__name__, args, kwargs)
+        return run_staged(staged, derivative.__name__, args, kwargs)
 
     derivative.__name__ = f"{stage.__name__.lstrip('_')}.{name_of(function)}"
     return derivative
@@ -210,7 +210,7 @@ def _product(kind: str, f: Function, params: Any, vectors: Any, options: _Option
         results, derived = options.derive(problem, kind, flat)
         return problem.value(results), tree.unflatten(derived)
 
-    return _run(staged, f"{kind}.{name_of(f)}", params, vectors)
+    return run_staged(staged, f"{kind}.{name_of(f)}", params, vectors)
 
 
 def jvp(

@@ -63,6 +63,19 @@ def effect() -> Any:
     return found
 
 
+def new_effect(name: str) -> Any:
+    """Another such effect, which can be told from the rest.
+
+    JAX admits an effect to control flow by its class, and offers no public way to add one. A
+    subclass of one that it admits inherits the permission.
+    """
+    return type(f"{name}Effect", (type(effect()),), {"__repr__": lambda _: name})()
+
+
+COUPLES_RANKS = new_effect("MPI")
+"""The effect of code whose results may vary with the arguments of another process."""
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A traced function of flat values, which can be the parameter of a primitive.

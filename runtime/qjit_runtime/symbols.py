@@ -42,6 +42,8 @@ def _in_process(name: str) -> int | None:
 
 PROVIDERS: dict[str, Provider] = {
     "qjit_sim_": _library("qjit_runtime.simulator"),
+    "qjit_mpi_": _library("qjit_runtime.mpi"),
+    "qjit_split_": _library("qjit_runtime.distributed"),
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),
     "qjit_parallel_": _library("qjit_runtime.threads"),
     "qjit_": _library("qjit_runtime.core"),

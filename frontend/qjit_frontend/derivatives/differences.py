@@ -8,6 +8,7 @@ import numpy as np
 
 from qjit_frontend.classical.staging import stage_for
 from qjit_frontend.derivatives.problem import Problem
+from qjit_frontend.tracing import COUPLES_RANKS
 
 # Near the square root of the rounding error, which balances it against the truncation error.
 _STEPS = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 3e-4}
@@ -41,6 +42,8 @@ def by_differences(
     """As `Problem.derive`."""
     if any(aval.dtype.kind == "c" for aval in problem.in_avals):
         raise problem.refusal("has a complex argument, which needs method='auto'")
+    if COUPLES_RANKS in problem.effects and kind != "jvp":  # all ranks would take each step at once
+        raise problem.refusal("communicates with other ranks, which needs method='auto'")
     if h is None:
         h = max((_STEPS[aval.dtype] for aval in problem.in_avals), default=1.0)
     results = problem.evaluate(problem.inputs)

@@ -83,6 +83,10 @@ class Problem:
                     "derivative; only floating-point results can be differentiated"
                 )
 
+    @property
+    def effects(self) -> Any:
+        return self._traced.function.jaxpr.effects
+
     def refusal(self, predicate: str) -> Exception:
         return refusal(f"'{self.name}' {predicate}", DifferentiableCompileError)
 

@@ -16,12 +16,10 @@ from jax.extend.core import Primitive
 
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.quantum.frozen import Frozen
-from qjit_frontend.tracing import Function, Traced, effect
+from qjit_frontend.tracing import Function, Traced, new_effect
 from qjit_passes.ir.attributes import Line
 
-# JAX admits an effect to control flow by its class, and offers no public way to add one. A
-# subclass of one that it admits inherits the permission.
-ON_REGISTER = type("RegisterEffect", (type(effect()),), {"__repr__": lambda _: "Register"})()
+ON_REGISTER = new_effect("Register")
 
 INTEGER = ShapedArray((), np.int64)
 
@@ -51,6 +49,7 @@ prepare_p = _on_register("prepare")
 state_p = _on_register("state")
 check_p = _on_register("check")
 positions_p = _on_register("positions")
+allocation_p = _on_register("allocation")
 lane_p = _on_register("lane")
 
 inline_p = _primitive("inline")

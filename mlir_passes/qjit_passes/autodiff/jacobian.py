@@ -6,7 +6,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from qjit_passes.autodiff.arrays import converted, new_zeros
+from qjit_passes.autodiff.refusals import refusal
 from qjit_passes.dialects.gradient import REQUESTS
+from qjit_passes.dialects.mpi import couples_ranks
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import elementwise
@@ -45,9 +47,14 @@ def prefers_forward(functions: Functions, op: Operation) -> bool:
     lacking = {key for f in reached for key in ("no_jvp", "no_vjp") if key in f.attributes}
     if not rows or not columns:
         return False
+    ops = [inner for function in reached for inner in walk(function.body.block)]
+    if any(map(couples_ranks, ops)):  # a column would move every rank's argument at once
+        if attribute(op, "mode") == "forward":
+            message = "A second derivative cannot pass through both MPI and a custom derivative"
+            raise refusal(next(filter(couples_ranks, ops)), f"{message}; use jvp of grad")
+        return False
     if attribute(op, "mode") == "forward" or len(lacking) == 1:
         return attribute(op, "mode") == "forward" or "no_vjp" in lacking
-    ops = [inner for function in reached for inner in walk(function.body.block)]
     if any(inner.name in REQUESTS for inner in ops):  # a row of these repeats the function too
         return columns <= rows
     if functions.is_observable(op):

@@ -1,0 +1,224 @@
+"""What each rank runs. Starting a rank takes seconds, so one job does every check.
+
+`python on_ranks.py FOLDER [CHECK...]` leaves each rank's results there, for `test_ranks` to compare
+with a single process. A check whose answer has a closed form asserts it here.
+"""
+
+import pickle
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import qjit
+from comparing import assert_same
+from mpi import collective_cases as cases
+from qjit import mpi
+from qjit_runtime.mpi import traffic
+
+WORLD = MPI.COMM_WORLD
+RANK, SIZE = WORLD.rank, WORLD.size
+TRIANGLE = SIZE * (SIZE + 1) / 2
+CHECKS = {}
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def derivatives(f, x, tangent, cotangent):
+    """The value, both first derivatives, and the second by forward and reverse over reverse."""
+
+    def gradient(x):
+        return qjit.grad(lambda x: f(x) @ cotangent)(x)
+
+    value, change = qjit.jvp(f, [x], [tangent])
+    first, forward = qjit.jvp(gradient, [x], [tangent])
+    return value, change, first, forward, qjit.grad(lambda x: gradient(x) @ tangent)(x)
+
+
+@check
+def every_collective():
+    compiled = qjit.qjit(partial(derivatives, partial(cases.every_collective, mpi)))
+    whole, longest = compiled(*cases.data(RANK)), traffic().longest_message
+    traffic().longest_message = 2  # as if the arrays had more than 2**31 elements
+    assert_same(compiled(*cases.data(RANK)), whole)
+    traffic().longest_message = longest
+    return whole
+
+
+@check
+def reductions():
+    traces = []
+
+    @qjit.qjit
+    def compiled(x, op):
+        traces.append(op)
+        return derivatives(lambda x: cases.reductions(mpi, x, op), x, x + 1, jnp.cos(x))
+
+    results = [compiled(cases.awkward(RANK), op) for op in (MPI.SUM, MPI.PROD, MPI.MAX, MPI.MIN)]
+    assert len(traces) == 1
+    with pytest.raises(RuntimeError, match=r"Only MPI\.SUM and PROD"):
+        compiled(cases.awkward(RANK), MPI.BOR)
+    return results
+
+
+@check
+def own_reduction():
+    return qjit.qjit(partial(derivatives, partial(cases.own_reduction, mpi)))(*cases.data(RANK))
+
+
+@check
+def values():
+    @qjit.qjit
+    def compiled(x, op):
+        neighbours = (
+            RANK + 1 if RANK + 1 < SIZE else MPI.PROC_NULL,
+            RANK - 1 if RANK else MPI.PROC_NULL,
+        )
+        return [
+            [mpi.allreduce(x.astype(code)) for code in ("i1", "u2", "i4", "u8", "f4", "c8")],
+            [mpi.allreduce(x, op), mpi.allreduce(x, MPI.MIN), mpi.allreduce(x > 1)],
+            mpi.allreduce(1 << mpi.rank(), MPI.BOR),
+            mpi.allreduce(jnp.uint8(255 if RANK == 0 else 1), MPI.MAX),
+            mpi.allreduce(x > 1, MPI.LOR),
+            jax.random.key_data(mpi.bcast(jax.random.key(mpi.rank() + 7))),
+            mpi.sendrecv(x, *neighbours),
+            mpi.allgather(jnp.zeros((0, 2))),
+            jax.vmap(mpi.allreduce)(x * jnp.arange(2)),
+        ]
+
+    expected = [
+        [TRIANGLE] * 6,
+        [SIZE, 1, SIZE - 1],
+        2**SIZE - 1,
+        255,
+        SIZE > 1,
+        np.array([0, 7]),
+        RANK,
+        np.zeros((SIZE, 0, 2)),
+        np.array([0, TRIANGLE]),
+    ]
+    assert_same(compiled(jnp.float64(RANK + 1), MPI.MAX), expected)
+    assert (mpi.rank(), mpi.size(), mpi.allreduce(RANK + 1.0)) == (RANK, SIZE, TRIANGLE)
+
+
+@check
+def constant_on_some_ranks():
+    """The ranks' programs differ: only the last one's x is sent, and only the first one's loss."""
+
+    @qjit.subroutine
+    def twice(y):
+        return qjit.for_loop(0, 2, 1)(lambda _, y: mpi.allreduce(y))(y)
+
+    def loss(x):
+        total = twice(x**3 if RANK == SIZE - 1 else 0.0)
+        largest = mpi.allreduce(x if RANK == SIZE - 1 else -1.0, MPI.MAX)
+        return total + largest if RANK == 0 else 1.0
+
+    @qjit.qjit
+    def compiled(x):
+        return qjit.grad(loss)(x), qjit.jvp(loss, [x], [1.0])[1], qjit.hessian(loss)(x)
+
+    slope, is_last = 12 * SIZE + 1, RANK == SIZE - 1
+    assert_same(compiled(2.0), (slope * is_last, slope * (RANK == 0), 12 * SIZE * is_last))
+
+
+@check
+def jacobians_follow_the_convention():
+    """Columns would be the cheaper way here, and would give another quantity."""
+
+    def f(x):
+        return qjit.grad(lambda y: mpi.bcast(y * y))(x) * jnp.arange(1.0, 6)
+
+    expected = 2 * SIZE * np.arange(1.0, 6) * (RANK == 0)
+    assert_same(qjit.qjit(qjit.jacobian(f))(1.0), expected)
+
+
+@check
+def handles():
+    """As arguments, in a pytree, closed over and global."""
+    halves = WORLD.Split(RANK % 2, -RANK)
+    others = WORLD.Split(RANK // 2)
+    traces = []
+
+    def loss(x, settings, datatype):
+        traces.append(datatype)
+        comm, op = settings["comm"], settings["op"]
+        total, _ = mpi.allreduce([x * (comm.rank + 1), datatype], op, comm)
+        return total * qjit.cond(op == MPI.SUM)(lambda: 2.0).otherwise(lambda: 1.0)()
+
+    def closed(x):
+        return mpi.allreduce(x, MPI.SUM, halves) + mpi.allreduce([x, MPI.DOUBLE], comm=WORLD)[0]
+
+    compiled = qjit.qjit(lambda x, *rest: (qjit.grad(loss)(x, *rest), qjit.grad(closed)(x)))
+    for comm in (halves, others):
+        found = compiled(1.0, {"comm": comm, "op": MPI.SUM}, MPI.DOUBLE)
+        assert_same(found, (2 * comm.size * (comm.rank + 1), halves.size + SIZE))
+    assert len(traces) == len({halves.size, others.size}) and traces[0] is MPI.DOUBLE
+    halves.Free()
+    with pytest.raises(
+        RuntimeError, match=r"(?is)on_ranks\.py:\d+: mpi\.allreduce: .*communicator"
+    ):
+        compiled(1.0, {"comm": others, "op": MPI.SUM}, MPI.DOUBLE)
+    with pytest.raises(ValueError, match="has been freed"):
+        compiled(1.0, {"comm": halves, "op": MPI.SUM}, MPI.DOUBLE)
+
+
+@check
+def plain_user_reduction():
+    def add(given, total, datatype):
+        np.frombuffer(total)[:] += np.frombuffer(given)
+
+    op = MPI.Op.Create(add, commute=True)
+    constant = qjit.grad(lambda x: x * mpi.allreduce(jax.lax.stop_gradient(x), op))
+    assert qjit.qjit(constant)(RANK + 1.0) == TRIANGLE
+    for differentiate in (
+        qjit.grad,
+        lambda f: lambda x, op: qjit.jvp(lambda y: f(y, op), [x], [x]),
+    ):
+        with pytest.raises(qjit.DifferentiableCompileError, match=r"py:\d+: .*qjit\.mpi\.Op"):
+            qjit.qjit(differentiate(mpi.allreduce))(1.0, op)
+
+
+@check
+def errors():
+    @qjit.qjit
+    def compiled(x, op, root):
+        return mpi.reduce(x, op, root)
+
+    with pytest.raises(ValueError, match=rf"py:\d+: mpi\.reduce: invalid rank {SIZE}"):
+        compiled(1.0, MPI.SUM, SIZE)
+    with pytest.raises(RuntimeError, match=r"(?is)py:\d+: mpi\.reduce: .*op"):
+        compiled(1.0, MPI.BAND, 0)
+    assert compiled(1.0, MPI.SUM, 0) == SIZE * (RANK == 0)
+    refused = {
+        "a row for each": lambda: mpi.scatter(jnp.ones(SIZE + 1)),
+        "Only arrays": lambda: mpi.bcast("text"),
+        "one integer": lambda: mpi.bcast(1.0, root=0.5),
+        "op must be": lambda: mpi.allreduce(1.0, jnp.add),
+        "comm must be": lambda: mpi.barrier(0),
+        "keep the shape": lambda: mpi.allreduce(jnp.ones(2), mpi.Op(jnp.dot)),
+        "method='auto'": lambda: qjit.grad(mpi.allreduce, method="fd")(1.0),
+        "one length": lambda: mpi.vmap(jnp.add)(jnp.ones(2), jnp.ones(3)),
+    }
+    for message, program in refused.items():
+        with pytest.raises(Exception, match=rf"on_ranks\.py:\d+: .*{message}"):
+            qjit.qjit(program)()
+
+
+@check
+def batches():
+    return qjit.qjit(partial(cases.batches, mpi.vmap, qjit))(*cases.batch_data())
+
+
+if __name__ == "__main__":
+    folder, *names = sys.argv[1:]
+    results = {name: jax.tree.map(np.asarray, CHECKS[name]()) for name in names or CHECKS}
+    (Path(folder) / f"{RANK}.pickle").write_bytes(pickle.dumps(results))
