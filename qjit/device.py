@@ -20,7 +20,6 @@ from pennylane.tape import QuantumScript
 
 from qjit.compiled import qjit
 from qjit.gradients import jacobian
-from qjit_frontend.quantum.native import as_gate
 from qjit_runtime.errors import CompileError
 
 _MOST_PROGRAMS = 256
@@ -59,7 +58,7 @@ def _as_dictionary(measurement: Any, outcomes: np.ndarray, counts: np.ndarray) -
 
 
 def _has_scalar_parameters(op: Any) -> bool:
-    return as_gate(op) is not None or not any(map(qml.math.requires_grad, op.data))
+    return not any(qml.math.requires_grad(p) and qml.math.ndim(p) for p in op.data)
 
 
 @simulator_tracking

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jax.tree_util import PyTreeDef
+from pennylane.queuing import QueuingManager
 from xdsl.dialects.builtin import ModuleOp
 
 from qjit_frontend import classical, derivatives, linalg, quantum  # noqa: F401  (their rules)
@@ -38,7 +39,8 @@ def capture(
     function: Callable[..., Any], avals: Sequence[Any], name: str, assertions: bool = True
 ) -> Captured:
     """Traces a function of flat arguments, and translates it."""
-    traced = trace_program(function, avals, name)
+    with QueuingManager.stop_recording():  # the caller may be a QNode that is not compiled
+        traced = trace_program(function, avals, name)
     if traced.closure:
         raise refusal(f"'{name}' uses a value that JAX is tracing; pass it as an argument")
     translation = translate(traced.function, assertions)

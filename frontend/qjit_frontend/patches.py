@@ -20,13 +20,14 @@ from qjit_frontend.tracing import is_capturing
 
 
 def restore_jax_names() -> None:
-    """PennyLane 0.45 calls two functions that JAX 0.10 deprecates and later versions lack."""
+    """PennyLane 0.45 uses names that `jax.core` has deprecated or lost, in `metric_tensor` for one."""
 
     def is_concrete(value: Any) -> bool:
         return not isinstance(value, jax.core.Tracer) or value.to_concrete_value() is not None
 
     vars(jax.core).setdefault("is_concrete", is_concrete)
-    vars(jax.core).setdefault("concrete_or_error", jax.extend.core.concrete_or_error)
+    for name in ("concrete_or_error", "TraceTag", "set_current_trace", "take_current_trace"):
+        vars(jax.core).setdefault(name, getattr(jax.extend.core, name))
 
 
 class _Queues(threading.local):

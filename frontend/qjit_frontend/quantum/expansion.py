@@ -63,13 +63,22 @@ def _rule_for(kind: type) -> Rule:
     return Expander.decompose
 
 
+def _decomposition(op: Any) -> list[Any]:
+    """A few operators have only the rules of PennyLane's graph-based decomposition."""
+    if not op.has_decomposition and not op.has_matrix:
+        for rule in qml.list_decomps(type(op)):
+            if rule.is_applicable(**op.resource_params):
+                with AnnotatedQueue() as queue:
+                    rule(*op.data, wires=op.wires, **op.hyperparameters)
+                return queue.queue
+    return op.decomposition()
+
+
 class Expander:
     """Binds the primitives for operators, gathering consecutive gates into one equation."""
 
-    def __init__(self, line: Line | None, repeats: bool) -> None:
+    def __init__(self, line: Line | None) -> None:
         self.line = line
-        self.repeats = repeats
-        """Whether this code may run more than once on the register."""
         self._pending: list[Entry] = []
 
     def apply(self, *ops: Any) -> None:
@@ -93,7 +102,7 @@ class Expander:
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
         if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
             try:
-                parts = op.decomposition()
+                parts = _decomposition(op)
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
                 if not has_matrix:
                     raise self._cannot(op, error) from error
@@ -169,10 +178,8 @@ class Expander:
         self.flush()
 
         def traced(*arguments: Any) -> None:
-            repeats, self.repeats = self.repeats, True
             body(*arguments)
             self.flush()
-            self.repeats = repeats
 
         return traced
 
@@ -201,9 +208,9 @@ class Expander:
 RULES.update({Start: Expander.start, End: Expander.end})
 
 
-def expand(items: Iterable[tuple[Any, Line | None]], repeats: bool) -> None:
+def expand(items: Iterable[tuple[Any, Line | None]]) -> None:
     """Binds the primitives for operators, each of which comes with its source line."""
-    out = Expander(None, repeats)
+    out = Expander(None)
     # Decompositions queue what they make, and take their plain Python paths under a queue.
     with AnnotatedQueue():
         for item, out.line in items:
@@ -216,7 +223,7 @@ def expand(items: Iterable[tuple[Any, Line | None]], repeats: bool) -> None:
 
 def expand_preparation(state: Any, wires: Sequence[Any], what: str, line: Line | None) -> None:
     """The circuit that takes state 0 to `state`, as PennyLane applies it to any other state."""
-    out, numbers = Expander(line, repeats=True), jnp if isinstance(state, Tracer) else np
+    out, numbers = Expander(line), jnp if isinstance(state, Tracer) else np
     norm = numbers.sum(numbers.abs(state) ** 2)
     out.check(~(abs(norm - 1) > 1e-6), f"{what} needs a state of norm 1")
     with AnnotatedQueue():

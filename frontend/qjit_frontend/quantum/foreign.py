@@ -5,17 +5,12 @@ derivative, which PennyLane makes by the QNode's `diff_method`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import ad, batching
 from pennylane.measurements import (
     CountsMP,
     ExpectationMP,
@@ -25,85 +20,13 @@ from pennylane.measurements import (
     VarianceMP,
 )
 from pennylane.tape import QuantumScript
-from xdsl.ir import SSAValue
 
-from qjit_frontend.derivatives.custom import rules_from_jax
-from qjit_frontend.derivatives.primitive import batch_in_turn, inexact_positions
-from qjit_frontend.lowering.engine import Scope, rule
-from qjit_frontend.lowering.host import call_for
 from qjit_frontend.quantum.circuit import WATCHER
-from qjit_frontend.quantum.frozen import Frozen
-from qjit_frontend.source import current_line, refusal, with_line
-from qjit_frontend.tracing import capturing
-from qjit_passes.ir.attributes import Line
-from qjit_passes.ir.builder import Values
-from qjit_runtime.errors import DifferentiableCompileError
+from qjit_frontend.quantum.frozen import Frozen, tracers_in
+from qjit_frontend.quantum.jobs import Job, submit
+from qjit_frontend.source import current_line
 
 _SHIFTABLE = (ExpectationMP, VarianceMP, ProbabilityMP)
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """Work for a device. `run(order, *arrays)` may be differentiated `order` times by JAX."""
-
-    device: str
-    run: Callable[..., list[Any]]
-    results: tuple[ShapedArray, ...]
-    is_random: bool
-    has_samples: bool
-    line: Line | None
-    order: int = 0
-
-    def __repr__(self) -> str:
-        return self.device
-
-    def __call__(self, *arrays: Any) -> list[Any]:
-        try:
-            with capturing(False), qml.QueuingManager.stop_recording():
-                return self.run(self.order, *arrays)
-        except Exception as error:
-            raise with_line(error, self.line) from error.__cause__
-
-    def jacobian(self, wrt: Sequence[int], of: Sequence[int], avals: Sequence[Any]) -> "Job":
-        def run(order: int, *arrays: Any) -> list[Any]:
-            def chosen(*values: Any) -> list[Any]:
-                results = self.run(order, *values)
-                return [results[i] for i in of]
-
-            return jax.tree.leaves(jax.jacfwd(chosen, tuple(wrt))(*arrays))
-
-        outputs = [self.results[i] for i in of]
-        blocks = [ShapedArray(y.shape + avals[i].shape, y.dtype) for y in outputs for i in wrt]
-        return replace(self, run=run, results=tuple(blocks), order=self.order + 1)
-
-
-device_p = Primitive("device")
-device_p.multiple_results = True
-device_p.def_abstract_eval(lambda *_, job: job.results)
-
-
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], job: Job) -> tuple[Any, list[Any]]:
-    if job.has_samples:
-        raise refusal("A sample has no derivative", DifferentiableCompileError, job.line)
-    avals = [jax.typeof(primal) for primal in primals]
-    wrt = [i for i in inexact_positions(avals) if type(tangents[i]) is not ad.Zero]
-    of = inexact_positions(job.results) if wrt else ()
-    changes = [ad.Zero(aval.to_tangent_aval()) for aval in job.results]
-    blocks = iter(device_p.bind(*primals, job=job.jacobian(wrt, of, avals)) if of else ())
-    for i in of:
-        changes[i] = sum(jnp.tensordot(next(blocks), tangents[k], avals[k].ndim) for k in wrt)
-    return device_p.bind(*primals, job=job), changes
-
-
-ad.primitive_jvps[device_p] = _jvp
-batching.primitive_batchers[device_p] = partial(batch_in_turn, device_p)
-
-
-@rule("device")
-@rules_from_jax
-def _call_device(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
-    job = equation.params["job"]
-    return call_for(scope, equation, operands, job, f"the device {job.device}", job.is_random)
 
 
 def _levels(measurement: Any, wires: int) -> np.ndarray:
@@ -172,7 +95,7 @@ def run_tapes(
         tapes,
         qnode.device,
         diff_method=method if order else None,
-        interface="jax" if order else "auto",
+        interface="autograd" if order else None,
         transform_program=pipeline,
         gradient_kwargs=qnode.gradient_kwargs,
         **qnode.execute_kwargs | {"max_diff": max(order, 1)},
@@ -186,33 +109,30 @@ def call_device(
     run: Callable[[int, list[Any]], list[Any]],
     operands: Sequence[Any],
     types: Any,
-    measurements: Sequence[Any],
-    is_random: bool,
+    tapes: Sequence[QuantumScript],
+    has_hessian: bool = True,
 ) -> Any:
-    """Stages `run(order, operands)`, which gives the leaves of a result with these types."""
+    """Stages `run(order, operands)`, which measures as the tapes do and gives a result's leaves."""
     avals, tree = jax.tree.flatten(types)
-    name, is_complex = qnode.device.name, [jnp.iscomplexobj(x) for x in operands]
-
-    def checked(order: int, *arrays: Any) -> list[Any]:
-        parts = iter(arrays)
-        results = run(
-            order, [next(parts) + 1j * next(parts) if c else next(parts) for c in is_complex]
-        )
-        found, expected = [np.shape(x) for x in results], [aval.shape for aval in avals]
-        if found != expected:
-            raise ValueError(f"The device {name} returned the shapes {found}, not {expected}")
-        return [jnp.asarray(x, aval.dtype) for x, aval in zip(results, avals, strict=True)]
-
-    has_samples = any(isinstance(m, SampleMP | CountsMP) for m in measurements)
-    job = Job(name, checked, tuple(avals), is_random, has_samples, current_line())
-    real = [p for x in operands for p in ((x.real, x.imag) if jnp.iscomplexobj(x) else (x,))]
-    return tree.unflatten(device_p.bind(*real, job=job))
+    job = Job(
+        qnode.device.name,
+        run,
+        tuple(avals),
+        current_line(),
+        is_random=any(tape.shots for tape in tapes),
+        has_samples=any(isinstance(m, SampleMP | CountsMP) for t in tapes for m in t.measurements),
+        has_hessian=has_hessian,
+    )
+    return tree.unflatten(submit(job, operands))
 
 
 def concrete(frozen: Frozen, root: Any, arrays: Sequence[Any]) -> Any:
     """At run time: an object with numbers in place of its tracers. Wires must be hashable."""
 
     def number(value: Any) -> Any:
+        value = (
+            np.asarray(value) if isinstance(value, jax.Array) and not tracers_in(value) else value
+        )
         return value.item() if not value.shape and value.dtype.kind in "biu" else value
 
     return frozen.thaw(root, [*map(number, arrays)], lambda x, i: number(x.reshape(-1)[i]))
@@ -230,7 +150,4 @@ def execute_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[
     types = [
         result_types(t.measurements, t.shots, wire_count(qnode, t), t.batch_size) for t in tapes
     ]
-    measurements = [measurement for tape in tapes for measurement in tape.measurements]
-    return call_device(
-        qnode, run, frozen.operands, types, measurements, any(t.shots for t in tapes)
-    )
+    return call_device(qnode, run, frozen.operands, types, tapes)

@@ -24,6 +24,7 @@ class Outcome(DynamicJaxprTracer):
     """
 
     __slots__ = ()
+    __module__ = DynamicJaxprTracer.__module__  # by which PennyLane knows an array of JAX's
 
     def __neg__(self) -> Any:
         return -self.astype(int)

@@ -13,6 +13,7 @@ import numpy as np
 import pennylane as qml
 from jax import lax
 from jax.core import Tracer
+from pennylane.ops.qubit.observables import BasisStateProjector, StateVectorProjector
 
 from qjit_frontend.quantum import readout
 from qjit_frontend.quantum.circuit import Settings
@@ -111,7 +112,7 @@ class Moments:
         return lambda: reduce(jnp.add, others, paulis())
 
     def _other(self, op: Any, line: Line | None) -> Any:
-        if isinstance(op, qml.ops.BasisStateProjector):
+        if isinstance(op, BasisStateProjector):
             return readout.probs(op.wires, self.shots, line)[outcome_of(op.data[0])]
         if self.has_shots:
             return self._in_eigenbasis("expval", op, line)
@@ -177,9 +178,9 @@ def _times(op: Any, columns: Any) -> Any:
         entries = op.sparse_matrix().tocoo()
         products = entries.data[:, None] * columns[entries.col]
         return jnp.zeros_like(columns).at[entries.row].add(products)
-    if isinstance(op, qml.ops.BasisStateProjector):
+    if isinstance(op, BasisStateProjector):
         return jnp.where(jnp.arange(len(columns))[:, None] == outcome_of(op.data[0]), columns, 0)
-    if isinstance(op, qml.ops.StateVectorProjector):
+    if isinstance(op, StateVectorProjector):
         vector = jnp.asarray(op.data[0], complex)[:, None]
         return vector * jnp.sum(vector.conj() * columns, axis=0)
     return _matrix(op) @ columns

@@ -12,11 +12,10 @@ from pennylane.operation import Channel
 from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow, Prod
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.quantum.circuit import current_circuit
 from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE, WIDEST_MATRIX, Expander, expands
 from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.observables import Word, pauli_terms
-from qjit_frontend.quantum.primitives import Qubit, Start, as_array, positions
+from qjit_frontend.quantum.primitives import Qubit, Start, allocation_p, as_array, positions
 
 
 @expands(qml.Barrier, qml.WireCut, qml.Snapshot)
@@ -88,16 +87,10 @@ def _basis_state(out: Expander, op: Any) -> None:
     out.for_each(set_bit, bits, positions(op.wires, op.name, out.line))
 
 
-@expands(Allocate)
-def _allocate(out: Expander, op: Any) -> None:
-    if out.repeats and not op.restored and op.state == "zero":
-        raise out.refusal("Wires allocated in a loop, branch or subroutine need restored=True")
-    current_circuit().allocate(op.wires, op.restored)
-
-
-@expands(Deallocate)
-def _deallocate(out: Expander, op: Any) -> None:
-    current_circuit().deallocate(op.wires)
+@expands(Allocate, Deallocate)
+def _allocation(out: Expander, op: Any) -> None:
+    out.flush()
+    allocation_p.bind(wires=op.wires.labels, line=out.line, **op.hyperparameters)
 
 
 @expands(Adjoint)

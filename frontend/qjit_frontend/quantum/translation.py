@@ -186,8 +186,7 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
     def apply(*values: Any) -> None:
         items = run.frozen.thaw([entry.item for entry in entries], values)
-        repeats = scope.b.block is not current_circuit().start
-        expand(zip(items, (entry.line for entry in entries), strict=True), repeats)
+        expand(zip(items, (entry.line for entry in entries), strict=True))
 
     return scope.inline(apply, [atom.aval for atom in equation.invars], operands)
 
@@ -220,6 +219,19 @@ def _measure(scope: Scope, equation: JaxprEqn, wires: SSAValue) -> SSAValue:
     code = -1 if kept is None else kept + 2 * current_circuit().settings.keeps_shots
     operands = [_register(scope), scope.b.load(wires, [0])]
     return scope.b.value("quantum.measure", operands, I64, reset=params["reset"], postselect=code)
+
+
+@rule("allocation")
+def _allocation(scope: Scope, equation: JaxprEqn) -> Values:
+    params, circuit = equation.params, current_circuit()
+    _locate(scope, params["line"])
+    if "restored" not in params:
+        circuit.deallocate(params["wires"])
+    elif params["restored"] or params["state"] != "zero" or scope.b.block is circuit.start:
+        circuit.allocate(params["wires"], params["restored"])
+    else:
+        raise scope.refusal("Wires allocated in a loop, branch or subroutine need restored=True")
+    return []
 
 
 @rule("check")

@@ -6,9 +6,12 @@ A device takes a list of gates, so each call walks the traced quantum function o
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import autograd.numpy as anp
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pennylane as qml
+from autograd.tracer import getval
 from jax.extend.core import JaxprEqn, Literal
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.tape import QuantumScript
@@ -124,6 +127,26 @@ _STEPS: dict[str, Callable[..., list[Any]]] = {
 }
 
 
+def _linearised(unroll: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+    """The circuit for arrays that Autograd is following, with parameters linear in them."""
+    point, seen = [getval(x) for x in arrays], {}
+    varied = tuple(i for i, x in enumerate(arrays) if x is not point[i])
+
+    def parameters(*values: Any) -> tuple[list[Any], list[Any]]:
+        seen["circuit"] = unroll(*values)
+        seen["frozen"] = Frozen(seen["circuit"])
+        return seen["frozen"].operands, seen["frozen"].operands
+
+    blocks, values = jax.jacfwd(parameters, varied, has_aux=True)(*point)
+    moved = [np.asarray(value) for value in values]
+    for k, row in enumerate(blocks):
+        for i, block in zip(varied, row, strict=True):
+            moved[k] = moved[k] + anp.tensordot(
+                np.asarray(block), arrays[i] - point[i], point[i].ndim
+            )
+    return foreign.concrete(seen["frozen"], seen["circuit"], moved)
+
+
 def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots) -> Any:
     """What a quantum function returns, with the device's results in place of its measurements."""
     seen: dict[str, Any] = {}
@@ -144,18 +167,18 @@ def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots
     if qnode.device.wires is None and not all(m.wires for m in measurements):
         raise refusal(f"The device {name} needs a number of wires to measure them all {dynamic}")
 
-    def run(order: int, arrays: list[Any]) -> list[Any]:
+    def unroll(*values: Any) -> tuple[list[Any], list[Any]]:
         unroller = Unroller()
-        measured = foreign.concrete(
-            seen["frozen"], measurements, unroller.run(traced.function, arrays)
-        )
-        tape = QuantumScript(unroller.operations, measured, shots)
+        results = unroller.run(traced.function, values)
+        return unroller.operations, foreign.concrete(seen["frozen"], measurements, results)
+
+    def run(order: int, arrays: list[Any]) -> list[Any]:
+        tape = QuantumScript(*(_linearised(unroll, arrays) if order else unroll(*arrays)), shots)
         return foreign.run_tapes(qnode, [tape], order, qnode.compile_pipeline)
 
-    types = foreign.result_types(
-        measurements, shots, len(qnode.device.wires or ()), batch_size(steps)
-    )
-    result = foreign.call_device(qnode, run, traced.closure, types, measurements, bool(shots))
+    wires, measuring = len(qnode.device.wires or ()), QuantumScript([], measurements, shots)
+    types = foreign.result_types(measurements, shots, wires, batch_size(steps))
+    result = foreign.call_device(qnode, run, traced.closure, types, [measuring], has_hessian=False)
 
     def shaped(part: Any) -> Any:
         return seen["tree"].unflatten([part] if len(measurements) == 1 else part)

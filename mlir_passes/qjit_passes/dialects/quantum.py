@@ -1,6 +1,6 @@
 """The `quantum` dialect: gates and measurements on a register, which is mutable memory.
 
-Every op but `alloc` takes the register first, then its real or complex operands, then its integer
+An op on a register takes the register first, then its real or complex operands, then its integer
 ones. Wires are `i64`. On a register of `order` k, which forward-mode differentiation makes, the
 real and complex operands and results come 2^k times: the values, followed by their tangents.
 """
@@ -84,6 +84,11 @@ define(
     "quantum.sample",
     "(register, wires, shots) -> outcomes, of which only the first `shots` are defined.",
     _DRAWS,
+)
+define(
+    "quantum.sampled",
+    "(values): says that another device's samples depend on these, so that they have no derivative.",
+    Effects(reads=ALL, observable=True),
 )
 
 # Mid-circuit measurement.

@@ -25,6 +25,7 @@ _WITHOUT_DERIVATIVES = (
     *("quantum.control", "quantum.end_control", "quantum.adjoint", "quantum.end_adjoint"),
     *("quantum.measure", "quantum.split", "quantum.next"),
 )
+_SAMPLES = ("quantum.sample", "quantum.sampled")
 _CONSTANTS = ("quantum.weight", "quantum.uniform")
 
 
@@ -34,8 +35,12 @@ def _parameters(op: Operation) -> Sequence[SSAValue]:
 
 def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
     """Outcomes are integers, which no derivative reaches: unchecked, it would be a silent zero."""
-    inputs = [value for use in op.operands[0].uses for value in _parameters(use.operation)]
-    if is_read(op) and any(map(is_active, inputs)):
+    if op.name == "quantum.sampled":
+        inputs = list(op.operands)
+    else:
+        users = [use.operation for use in op.operands[0].uses if is_read(op)]
+        inputs = [value for user in users for value in _parameters(user)]
+    if any(map(is_active, inputs)):
         raise refusal(
             op,
             "A sample has no derivative, and nor have counts. Return only expval, var or probs, "
@@ -43,7 +48,7 @@ def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
         )
 
 
-ALWAYS.add("quantum.sample")
+ALWAYS.update(_SAMPLES)
 
 
 @forward.rule("quantum.alloc")
@@ -70,7 +75,7 @@ def _no_tangent(t: Tangents, op: Operation) -> None:
         t.set(result, t.b.zeros(F64))
 
 
-@forward.rule("quantum.sample")
+@forward.rule(*_SAMPLES)
 def _forward_sample(t: Tangents, op: Operation) -> None:
     _check_sample(op, t.is_active)
 
@@ -111,6 +116,6 @@ def _no_reverse(s: Sweep, op: Operation) -> None:
     """The simulator's log has all that the backward sweep needs of these."""
 
 
-@reverse.rule("quantum.sample")
+@reverse.rule(*_SAMPLES)
 def _reverse_sample(s: Sweep, op: Operation) -> None:
     _check_sample(op, s.is_active)

@@ -119,6 +119,11 @@ def _plain(e: Emitter, op: Operation) -> Term | None:
     return returned if op.results else None
 
 
+@rule("quantum.sampled")
+def _sampled(e: Emitter, op: Operation) -> None:
+    """Only differentiation has a use for it."""
+
+
 @rule("quantum.uniform")
 def _uniform(e: Emitter, op: Operation) -> Term:
     return e.call("qjit_random_uniform", "double")

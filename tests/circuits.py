@@ -1,0 +1,47 @@
+"""Runs a quantum function both compiled and on `default.qubit`."""
+
+import jax
+import numpy as np
+import pennylane as qml
+
+import qjit
+from comparing import assert_same
+
+
+def qnode(function, wires, device="default.qubit", **options):
+    return qml.QNode(function, qml.device(device, wires=wires), **options)
+
+
+def assert_compiles_unchanged(function, wires, *arguments, atol=1e-10, **options):
+    circuit = qnode(function, wires, **options)
+    assert_same(qjit.qjit(circuit)(*arguments), circuit(*arguments), atol)
+
+
+def slopes(function, x, step=1e-3):
+    """The Jacobian by differences of fourth order, which is far quicker than backpropagation."""
+
+    def column(direction):
+        values = [function(x + k * step * direction) for k in (-2, -1, 1, 2)]
+        return jax.tree.map(lambda a, b, c, d: (a - 8 * b + 8 * c - d) / (12 * step), *values)
+
+    return jax.tree.map(lambda *columns: np.stack(columns, -1), *map(column, np.eye(len(x))))
+
+
+def loop(count, body):
+    """`qml.for_loop`, whose body must not return its gates."""
+
+    @qml.for_loop(count)
+    def step(i):
+        body(i)
+
+    step()
+
+
+def scramble(wires, seed=0):
+    """Gates that leave no symmetry for a fault to hide behind."""
+    wires = list(range(wires) if isinstance(wires, int) else wires)
+    angles = np.random.default_rng(seed).uniform(0.3, 2.8, (len(wires), 3))
+    for wire, row in zip(wires, angles, strict=True):
+        qml.Rot(*row, wire)
+    for k in range(len(wires) - 1):
+        qml.CRY(angles[k, 0], wires[k : k + 2])

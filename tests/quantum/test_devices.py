@@ -1,0 +1,133 @@
+"""QNodes on other devices, and `qjit.qubit` without the decorator."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+import pytest
+
+import qjit
+from circuits import qnode, slopes
+from comparing import assert_same
+
+ANGLES = np.array([0.3, -0.8, 0.2])
+
+
+def noisy(x):
+    qml.RX(x[0], 0)
+    qml.CRY(x[1] * 2, [0, 1])
+    qml.DepolarizingChannel(x[2], 1)
+    return {"z": qml.expval(qml.Z(1)), "p": qml.probs([1, 0])}
+
+
+def test_noisy_circuit_and_its_derivatives():
+    circuit = qnode(noisy, 2, "default.mixed")
+    found = qjit.qjit(lambda x: (circuit(x), qjit.jacobian(circuit)(x)))(ANGLES)
+    assert_same(found, (circuit(ANGLES), slopes(circuit, ANGLES)), 1e-8)
+
+
+class Recording(qml.devices.Device):
+    """Stands for hardware: it keeps the batches that it is given."""
+
+    def __init__(self, wires):
+        super().__init__(wires)
+        self.batches = []
+
+    def execute(self, circuits, execution_config=None):
+        self.batches.append(circuits)
+        return qml.device("default.qubit").execute(circuits)
+
+
+def rotations(x):
+    qml.RX(x[0], 0)
+    qml.RY(x[1], 0)
+    return qml.expval(qml.Z(0))
+
+
+def test_shifted_circuits_go_to_the_device_in_one_batch():
+    device = Recording(1)
+    slope = qjit.qjit(qjit.grad(qml.QNode(rotations, device)))
+    for x in (ANGLES[:2], ANGLES[1:]):
+        device.batches.clear()
+        assert_same(slope(x), -np.sin(x) * np.cos(x[::-1]))
+        assert max(map(len, device.batches)) >= 4
+
+
+def test_hessian_and_vmap_on_another_device():
+    circuit = qml.QNode(rotations, Recording(1))
+    found = qjit.qjit(lambda x: (qjit.hessian(circuit)(x[0]), jax.vmap(circuit)(x)))
+    x = np.stack([ANGLES[:2], ANGLES[1:]])
+    assert_same(found(x), (jax.hessian(lambda x: jnp.cos(x).prod())(x[0]), np.cos(x).prod(axis=1)))
+
+
+def test_loops_branches_and_wires_known_at_run_time():
+    def layers(x, n):
+        @qjit.for_loop(0, n, 1)
+        def layer(i, angle):
+            qjit.cond(angle > 0)(lambda: qml.RX(angle, i % 2))()
+            qml.CNOT([0, 1])
+            return angle + x[1]
+
+        qml.RY(layer(x[0] + 1), 0)
+
+    def circuit(x, n):
+        qml.Hadamard(2)
+        qjit.ctrl(qjit.adjoint(layers), 2)(x, n)
+        qml.AmplitudeDamping(x[2], 0)
+        return qml.expval(qml.Y(0) @ qml.X(2)), qml.probs(n - 2)
+
+    plain = qnode(circuit, 3, "default.mixed")
+    found = qjit.qjit(lambda x, n: (plain(x, n), qjit.jacobian(plain)(x, n)))(ANGLES, 3)
+    assert_same(found, (plain(ANGLES, 3), slopes(lambda x: plain(x, 3), ANGLES)), 1e-6)
+
+
+def test_shots_and_mid_circuit_measurement_on_another_device():
+    def circuit(x):
+        qml.RX(x, 0)
+        qml.cond(qml.measure(0), qml.X)(1)
+        return qml.sample(wires=1), qml.counts(wires=[0, 1])
+
+    plain = qnode(circuit, 3, "default.mixed", shots=300)
+    (bits, (outcomes, counts)), (again, _) = qjit.qjit(lambda x: (plain(x), plain(x)))(1.5)
+    assert bits.shape == (300, 1) and not np.array_equal(bits, again)
+    assert_same((outcomes, counts), (np.arange(4), np.array([300 - bits.sum(), 0, 0, bits.sum()])))
+
+
+def test_what_another_device_cannot_do_is_refused_by_name():
+    def circuit():
+        qjit.while_loop(lambda failed: failed)(lambda _: qjit.measure(0) == 1)(jnp.any(jnp.ones(1)))
+        return qml.probs(0)
+
+    with pytest.raises(qjit.CompileError, match=r"default.mixed cannot make a mid-circuit meas"):
+        qjit.qjit(qnode(circuit, 1, "default.mixed"))()
+
+
+def layered(weights, x):
+    qml.AngleEmbedding(x, [0, 1])
+    qml.StronglyEntanglingLayers(weights, [0, 1])
+    return qml.expval(qml.Z(0) @ qml.X(1))
+
+
+def test_our_device_without_the_decorator():
+    ours, theirs = qnode(layered, 2, "qjit.qubit"), qnode(layered, 2)
+    weights = qml.numpy.array(np.linspace(-1, 1, 12).reshape(2, 2, 3), requires_grad=True)
+    for x in (ANGLES[:2], ANGLES[1:]):
+        assert_same(ours(weights, x), theirs(weights, x))
+    assert_same(qml.grad(ours)(weights, x), qml.grad(theirs)(weights, x))
+    assert_same(jax.grad(ours)(jnp.array(weights), x), np.asarray(qml.grad(theirs)(weights, x)))
+    assert_same(qjit.qjit(ours)(weights, x), theirs(weights, x))
+
+
+def test_our_device_with_shots_and_a_seed():
+    def circuit():
+        qml.Hadamard(0)
+        qml.cond(qml.measure(0), qml.X)(1)
+        return qml.counts()
+
+    def twice():
+        bell = qml.QNode(circuit, qml.device("qjit.qubit", wires=2, seed=1), shots=10_000)
+        return bell(), bell()
+
+    first, second = twice()
+    assert first.keys() == {"00", "11"} and sum(first.values()) == 10_000
+    assert first != second and twice() == (first, second)

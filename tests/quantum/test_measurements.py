@@ -1,0 +1,215 @@
+"""Every form of observable and measurement, exact and with shots."""
+
+import jax
+import numpy as np
+import pennylane as qml
+import pytest
+import scipy.sparse
+
+import qjit
+from circuits import assert_compiles_unchanged, qnode, scramble
+from comparing import assert_same
+
+WEIGHTS = np.array([0.8, -0.5, 0.3, 0.6])
+X, Y, Z = qml.X, qml.Y, qml.Z
+
+
+def hermitian(size):
+    matrix = np.random.default_rng(size).normal(size=(size, size, 2)) @ [1, 1j]
+    return (matrix + matrix.conj().T) / (2 * size**0.5)
+
+
+OBSERVABLES = {
+    "letter": lambda c: Y(1),
+    "identity": lambda c: qml.I(2),
+    "hadamard": lambda c: qml.H(0),
+    "word": lambda c: X(2) @ qml.I(1) @ Y(0),
+    "scaled first factor": lambda c: 0.8 * X(0) @ X(1),
+    "traced scale": lambda c: c[1] * (Z(0) @ Y(2)),
+    "overlapping factors": lambda c: X(0) @ Y(0) @ X(0) @ Z(1),
+    "sum": lambda c: 0.7 * Z(0) @ Z(1) - 0.4 * X(0) @ X(1) + 0.2 * Y(0) + 0.5,
+    "hamiltonian": lambda c: qml.Hamiltonian(c, [X(0) @ Y(1), Z(1), Y(0), Z(2) @ X(0)]),
+    "repeated word": lambda c: qml.Hamiltonian(c[:3], [X(0), Z(1), X(0)]),
+    "product of sums": lambda c: (X(0) + c[0] * Z(0)) @ (Y(1) - Z(2)),
+    "power": lambda c: (X(0) + Z(1)) ** 2,
+    "hermitian": lambda c: qml.Hermitian(hermitian(4), [2, 0]),
+    "traced hermitian": lambda c: qml.Hermitian(c[0] * hermitian(2), 1),
+    "basis projector": lambda c: qml.Projector([1, 0], [2, 1]),
+    "state projector": lambda c: qml.Projector(np.array([0.6, 0, 0, 0.8j]), [0, 2]),
+    "mixed product": lambda c: qml.Hermitian(hermitian(2), 0) @ X(2) @ qml.Projector([1], 1),
+    "mixed sum": lambda c: c[0] * qml.Hermitian(hermitian(2), 0) + Z(0) @ X(1) - qml.H(2),
+    "sparse": lambda c: qml.SparseHamiltonian(scipy.sparse.csr_matrix(hermitian(8)), [1, 2, 0]),
+}
+
+
+def state_of(wires):
+    return qnode(lambda: (scramble(wires), qml.state())[1], wires)()
+
+
+def mean_and_variance(observable, wires):
+    state = state_of(wires)
+    image = qml.matrix(observable, wire_order=range(wires)) @ state
+    mean = np.vdot(state, image).real
+    return mean, np.vdot(image, image).real - mean**2
+
+
+def measuring(observables, wires, *kinds, shots=None):
+    def circuit(c):
+        scramble(wires)
+        return {name: tuple(kind(make(c)) for kind in kinds) for name, make in observables.items()}
+
+    return qjit.qjit(qnode(circuit, wires, shots=shots), seed=1)(WEIGHTS)
+
+
+def test_every_observable_exactly():
+    expected = {name: mean_and_variance(make(WEIGHTS), 3) for name, make in OBSERVABLES.items()}
+    assert_same(measuring(OBSERVABLES, 3, qml.expval, qml.var), expected)
+
+
+def test_every_observable_with_shots():
+    expected = {name: mean_and_variance(make(WEIGHTS), 3) for name, make in OBSERVABLES.items()}
+    found = measuring(OBSERVABLES, 3, qml.expval, qml.var, shots=10**6)
+    assert_same(found, expected, atol=0.02)
+    assert abs(found["word"][0] - expected["word"][0]) > 1e-9
+
+
+def test_samples_of_every_observable_are_its_eigenvalues():
+    for name, (values,) in measuring(OBSERVABLES, 3, qml.sample, shots=20_000).items():
+        observable = OBSERVABLES[name](WEIGHTS)
+        mean, variance = mean_and_variance(observable, 3)
+        spectrum = np.linalg.eigvalsh(qml.matrix(observable))
+        assert np.abs(np.unique(values)[:, None] - spectrum).min(axis=1).max() < 1e-9, name
+        assert abs(values.mean() - mean) <= 5 * np.sqrt(abs(variance) / 20_000) + 1e-12, name
+
+
+def test_observables_too_wide_for_a_matrix():
+    letters = np.random.default_rng(0).choice(list("IXYZ"), (70, 7))
+    words = [qml.pauli.string_to_pauli_word("".join(row)) for row in letters]
+    wide = {
+        "long sum": lambda c: qml.Hamiltonian(np.linspace(-1, 1, 70), words),
+        "product": lambda c: words[0] @ qml.I(range(7)) + c[0] * qml.Projector([1, 0], [6, 2]),
+        "dense": lambda c: qml.Hermitian(hermitian(4), [5, 1]) @ X(0) @ Y(2) @ Z(3) @ qml.H(6),
+        "state": lambda c: qml.Projector(state_of(6), [3, 1, 0, 6, 5, 4]),
+        "sparse": lambda c: qml.SparseHamiltonian(
+            scipy.sparse.csr_matrix(np.triu(np.tril(hermitian(64), 2), -2)), [6, 0, 1, 2, 5, 4]
+        ),
+    }
+    expected = {name: mean_and_variance(make(WEIGHTS), 7) for name, make in wide.items()}
+    assert_same(measuring(wide, 7, qml.expval, qml.var), expected)
+
+
+@pytest.mark.parametrize("wires", [4, None, ["d", 7, "a", 0]])
+def test_measurements_of_the_state_in_a_pytree(wires):
+    a, b, c, d = wires if isinstance(wires, list) else (2, 0, 3, 1)
+
+    def circuit():
+        scramble([a, b, c, d])
+        return {
+            "all": [qml.probs(), qml.state()],
+            "probs": (qml.probs([c, a]), qml.probs(op=X(d) @ Y(a)), qml.probs(op=qml.H(b))),
+            "reduced": {
+                "density": qml.density_matrix([d, b]),
+                "entropy": qml.vn_entropy([a, c], log_base=2),
+                "mutual": qml.mutual_info([b], [d, a]),
+                "purity": qml.purity([c]),
+            },
+        }
+
+    assert_compiles_unchanged(circuit, wires)
+
+
+def test_classical_values_beside_measurements():
+    def circuit(x):
+        qml.RX(x, 0)
+        return 2 * x, {"z": qml.expval(Z(0)), "n": 3}
+
+    assert_same(qjit.qjit(qnode(circuit, 1))(0.4), (0.8, {"z": np.cos(0.4), "n": 3}))
+
+
+def test_observables_on_run_time_wires():
+    def circuit(i, j):
+        scramble(3)
+        return qml.expval(X(i) @ Y(j)), qml.var(Z(j) + X(i)), qml.probs([j, i])
+
+    assert_compiles_unchanged(circuit, 3, 2, 0)
+
+
+def test_measurements_in_one_basis_share_their_shots():
+    def bell(*measurements):
+        qml.H(0)
+        qml.CNOT([0, 1])
+        return [measurement() for measurement in measurements]
+
+    def run(*measurements):
+        return qjit.qjit(qnode(lambda: bell(*measurements), 2, shots=101), seed=3)()
+
+    bits, (outcomes, counts), z, chances, first, second, (signs, times) = run(
+        qml.sample,
+        qml.counts,
+        lambda: qml.expval(Z(1)),
+        lambda: qml.probs(0),
+        lambda: qml.sample(X(0)),
+        lambda: qml.sample(X(1)),
+        lambda: qml.counts(X(1)),
+    )
+    ones = int(bits[:, 0].sum())
+    assert bits.shape == (101, 2) and bits.dtype == np.int64 and 25 < ones < 75
+    assert_same((outcomes, counts), (np.arange(4), np.array([101 - ones, 0, 0, ones])))
+    assert_same((z, chances), (1 - 2 * ones / 101, np.array([101 - ones, ones]) / 101))
+    assert_same(first, second)
+    assert_same((signs, times), (np.array([-1.0, 1]), np.array([sum(first < 0), sum(first > 0)])))
+
+    left, right, spread = run(
+        lambda: qml.expval(Z(0)), lambda: qml.expval(Z(1)), lambda: qml.var(Z(0))
+    )
+    assert_same((right, spread), (left, 1 - left**2))
+
+
+def test_shot_vector():
+    def circuit(x):
+        qml.RX(x, 0)
+        return qml.sample(wires=0), qml.expval(Z(0))
+
+    plain = qml.set_shots(qnode(circuit, 1), [5, (200, 2)])
+    found = qjit.qjit(plain, seed=0)(1.5)
+    assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, plain(1.5))
+    assert not np.array_equal(found[1][0], found[2][0])
+    assert_same([z for _, z in found], [1 - 2 * bits.mean() for bits, _ in found])
+
+
+def test_number_of_shots_known_at_run_time():
+    circuit = qnode(lambda: (qml.H(0), qml.probs(0))[1], 1)
+    compiled = qjit.qjit(lambda shots: qml.set_shots(circuit, shots)() * shots)
+    for shots in (7, 1001):
+        counts = compiled(shots)
+        assert_same(counts, np.round(counts), atol=1e-9)
+        assert round(counts.sum()) == shots
+
+
+def test_classical_shadows():
+    observables = [X(0) @ Y(1), 0.5 * Z(1) - Y(0)]
+
+    def circuit():
+        scramble(2)
+        return qml.classical_shadow([0, 1], seed=5), qml.shadow_expval(observables, k=3, seed=6)
+
+    plain = qnode(circuit, 2, shots=20_000)
+    (bits, recipes), estimates = qjit.qjit(plain, seed=0)()
+    expected = np.array([mean_and_variance(observable, 2)[0] for observable in observables])
+    assert_same(recipes, plain()[0][1])
+    assert_same(estimates, expected, atol=0.1)
+    shadow = qml.ClassicalShadow(np.array(bits), np.array(recipes))
+    assert_same(shadow.expval(observables), expected, atol=0.1)
+
+
+def test_snapshots():
+    def circuit(x):
+        qml.RX(x, 0)
+        qml.Snapshot("early")
+        qml.CNOT([0, 1])
+        qml.Snapshot("late", qml.expval(Z(1)))
+        return qml.probs()
+
+    assert_compiles_unchanged(circuit, 2, 0.7)
+    watched = qml.snapshots(qnode(circuit, 2))
+    assert_same(qjit.qjit(watched)(0.7), watched(0.7))
