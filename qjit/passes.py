@@ -12,7 +12,7 @@ import pennylane as qml
 from qjit_frontend.quantum import default_passes
 from qjit_frontend.tracing import converted
 
-__all__ = ["cancel_inverses", "merge_rotations", "pipeline"]
+__all__ = ["apply_pass", "cancel_inverses", "merge_rotations", "pipeline"]
 
 Function = Callable[..., Any]
 
@@ -49,6 +49,23 @@ def pipeline(pass_pipeline: Iterable[str]) -> Callable[[Function], Function]:
         return optimised
 
     return decorate
+
+
+def apply_pass(pass_name: str) -> Callable[[Function], Function]:
+    """A decorator that applies the pass with this name.
+
+    >>> import pennylane as qml
+    >>> import qjit
+    >>> @qjit.qjit
+    ... @qjit.passes.apply_pass("cancel-inverses")
+    ... @qml.qnode(qml.device("default.qubit", wires=1))
+    ... def circuit():
+    ...     qml.X(0), qml.X(0)
+    ...     return qml.expval(qml.Z(0))
+    >>> qjit.specs(circuit)().resources.num_gates
+    0
+    """
+    return pipeline([pass_name])
 
 
 def cancel_inverses(qnode: Function) -> Function:
