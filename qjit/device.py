@@ -20,6 +20,7 @@ from pennylane.tape import QuantumScript
 
 from qjit.compiled import qjit
 from qjit.gradients import jacobian
+from qjit_frontend.mpi.handles import ranks_for_state
 from qjit_runtime.errors import CompileError
 
 _MOST_PROGRAMS = 256
@@ -66,6 +67,9 @@ def _has_scalar_parameters(op: Any) -> bool:
 class QjitQubit(Device):
     """A state-vector simulator. `seed` makes its sequence of random draws repeatable.
 
+    With `comm`, a communicator of mpi4py's, the state is split over its ranks. All of them must
+    then run the same circuits, and each gets the whole result.
+
     >>> import pennylane as qml
     >>> @qml.qnode(qml.device("qjit.qubit", wires=2))
     ... def bell():
@@ -76,8 +80,11 @@ class QjitQubit(Device):
     [0.5, 0.0, 0.0, 0.5]
     """
 
-    def __init__(self, wires: Any = None, shots: Any = None, seed: int | None = None) -> None:
+    def __init__(
+        self, wires: Any = None, shots: Any = None, seed: int | None = None, comm: Any = None
+    ) -> None:
         super().__init__(wires=wires, shots=shots)
+        self.split_over = None if comm is None else ranks_for_state(comm, self.wires)
         self._seeds = None if seed is None else np.random.default_rng(seed)
         self._programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 

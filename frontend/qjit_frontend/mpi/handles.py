@@ -4,7 +4,7 @@ Each becomes a pytree with one integer, the handle's Fortran form. So it may be 
 argument alike, and no derivative reaches it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,6 +83,20 @@ def as_communicator(comm: Any) -> Communicator:
         message = f"comm must be an intracommunicator of mpi4py's, not a {type(comm).__name__}"
         raise refusal(message, TypeError)
     return Communicator(np.int64(comm.py2f()), comm.size)
+
+
+def ranks_for_state(comm: Any, wires: Sized | None) -> Communicator | None:
+    """A communicator over which a state can be split; None if it has one rank."""
+    ranks = as_communicator(comm)
+    if wires is None:
+        raise refusal("A device that is given comm needs a number of wires", ValueError)
+    if ranks.size.bit_count() != 1:
+        message = f"A state can be split only over a power of two of ranks, not {ranks.size}"
+        raise refusal(message, ValueError)
+    if ranks.size > 2 ** len(wires):
+        message = f"A state of {len(wires)} wires has too few amplitudes for {ranks.size} ranks"
+        raise refusal(message, ValueError)
+    return ranks if ranks.size > 1 else None
 
 
 def as_reduction(op: Any) -> Any:

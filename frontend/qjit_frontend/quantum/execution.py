@@ -16,6 +16,7 @@ from jax import lax
 from jax.core import ShapedArray, Tracer
 from pennylane.measurements import Shots
 
+from qjit_frontend.mpi.primitives import Communicator, shared
 from qjit_frontend.quantum import readout
 from qjit_frontend.quantum.circuit import Settings
 from qjit_frontend.quantum.frozen import Frozen
@@ -54,6 +55,8 @@ class Plan:
     """Whether postselection may leave fewer shots than were asked for."""
     refills: bool
     """Whether to run again until it does not."""
+    comm: Communicator | None
+    """The ranks over which the state is split."""
 
 
 class _Branch(NamedTuple):
@@ -177,9 +180,19 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
     run = _all_branches if plan.outcomes is Outcomes.ALL_BRANCHES else _one_branch
     traced = trace(partial(run, plan, shots), [], plan.body.function.name)
 
+    is_random = shots is not None or plan.outcomes is Outcomes.ONE_TRAJECTORY
+
     def once(lane: Any) -> list[Any]:
-        parameters = {"function": traced.function, "settings": plan.settings}
-        return traced.out_tree.unflatten(register_p.bind(lane, *traced.closure, **parameters))
+        parameters = {
+            "function": traced.function,
+            "settings": plan.settings,
+            "is_random": is_random,
+        }
+        comm = [plan.comm.handle] if plan.comm else []
+        results = register_p.bind(lane, *traced.closure, *comm, **parameters)
+        if plan.comm:
+            results = [shared("result", x, plan.comm) for x in results]
+        return traced.out_tree.unflatten(results)
 
     if plan.settings.batch is None:
         return once(0)
@@ -187,7 +200,7 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
     is_shared = [
         r.kind == "value" and i not in plan.random_values for i, r in enumerate(plan.requests)
     ]
-    return [x[0] if shared else x for x, shared in zip(results, is_shared, strict=True)]
+    return [x[0] if same else x for x, same in zip(results, is_shared, strict=True)]
 
 
 def execute(plan: Plan, shots: Shots) -> Sequence[list[Any]]:

@@ -213,6 +213,7 @@ def simulate(
         random_values,
         discards=thins and not fills,
         refills=fills and not settings.keeps_shots,
+        comm=getattr(qnode.device, "split_over", None),
     )
     with qml.QueuingManager.stop_recording():
         results = [seen["tree"].unflatten(leaves) for leaves in execute(plan, shots)]

@@ -20,6 +20,8 @@ from qjit_frontend.tracing import Function, Traced, new_effect
 from qjit_passes.ir.attributes import Line
 
 ON_REGISTER = new_effect("Register")
+_DRAWS = new_effect("Draws")
+"""Of a circuit with random results, so that `vmap` repeats it and JAX does not hoist it."""
 
 INTEGER = ShapedArray((), np.int64)
 
@@ -59,10 +61,15 @@ inline_p.def_effectful_abstract_eval(
 )
 
 register_p = _primitive("register")
-"""(lane, arguments) -> results: runs a function on a fresh register."""
-register_p.def_effectful_abstract_eval(
-    lambda *_, function, **__: (function.out_avals, set(function.jaxpr.effects) - {ON_REGISTER})
-)
+"""(lane, arguments, communicator?) -> results: runs a function on a fresh register."""
+
+
+@register_p.def_effectful_abstract_eval
+def _register_type(*_: Any, function: Function, is_random: bool, **__: Any) -> tuple[Any, Any]:
+    effects = set(function.jaxpr.effects) - {ON_REGISTER}
+    return function.out_avals, effects | {_DRAWS} if is_random else effects
+
+
 make_transformable(register_p)
 
 

@@ -54,9 +54,11 @@ def _on_fresh_register(
     scope: Scope, equation: JaxprEqn, lane: SSAValue, *values: SSAValue
 ) -> Values:
     settings: Settings = equation.params["settings"]
+    function = equation.params["function"]
+    comm, values = values[len(function.inputs) :], values[: len(function.inputs)]
     alloc = scope.b.op(
         "quantum.alloc",
-        (),
+        comm,
         [REGISTER],
         method=settings.method,
         step=FloatAttr(settings.step, F64) if settings.method == "finite-diff" else None,
@@ -64,7 +66,7 @@ def _on_fresh_register(
     )
     circuit = Circuit(settings, alloc, lane)
     with setting(CIRCUIT, circuit), fast_indexing():
-        results = replace(scope, register=alloc.results[0]).run(equation.params["function"], values)
+        results = replace(scope, register=alloc.results[0]).run(function, values)
     set_attributes(alloc, qubits=circuit.qubits)
     # A subroutine's wires were placed for this circuit, so no other may call it.
     lowered = scope.translation.lowered

@@ -90,7 +90,8 @@ class Tangents:
         operands = [operand for operand in op.operands if operand in self._active]
         if operands and not results and not self._affects_active(op, operands):
             return None
-        if operands or (results and not op.operands and op.name in RULES):
+        is_source = not op.operands or any(map(is_handle, results))
+        if operands or (results and is_source and op.name in RULES):
             if op.name not in RULES:
                 raise no_rule(op)
             return RULES[op.name](self, op)

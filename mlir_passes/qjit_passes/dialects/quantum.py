@@ -38,8 +38,9 @@ def _estimates(op: Operation) -> Effects:
 
 define(
     "quantum.alloc",
-    """() -> register: all qubits in state 0. Optional: `method` and `step` of differentiation,
-    `order`, `recorded` for backward sweeps, and the peephole `passes` to run on its gates.""",
+    """(communicator?) -> register: all qubits in state 0, split over the communicator's ranks.
+    Optional: `method` and `step` of differentiation, `order`, `recorded` for backward sweeps, and
+    the peephole `passes` to run on its gates.""",
     COMPUTES,
     ("qubits",),
 )

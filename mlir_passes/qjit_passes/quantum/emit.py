@@ -39,8 +39,9 @@ def _active(op: Operation) -> int:
 @rule("quantum.alloc")
 def _alloc(e: Emitter, op: Operation) -> Term:
     return e.call(
-        "qjit_sim_new",
+        "qjit_split_new" if op.operands else "qjit_sim_new",
         "ptr",
+        *op.operands,
         attribute(op, "qubits"),
         METHODS[attribute(op, "method", "adjoint")],
         attribute(op, "order", 0),

@@ -1,7 +1,5 @@
 """Native calls of the MPI library that mpi4py has loaded. Importing this does not start MPI."""
 
-import ctypes
-
 from qjit_runtime import core
 from qjit_runtime.kernel import Library
 from qjit_runtime.mpi import binding
