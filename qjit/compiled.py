@@ -54,7 +54,7 @@ class QJIT:
             raise refusal(f"qjit takes a function, not a {type(function).__name__}", TypeError)
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
-        self.original_function = function
+        self.original_function = self.user_function = function  # `qml.draw` reads the second
         self._options = options
         has_statics = options.static_argnums or options.static_argnames
         self._statics = Statics(function, options) if has_statics else None

@@ -70,6 +70,11 @@ def circuit_hessian():
     return qjit.hessian(lambda x: circuit(x)[0]), np.array([0.4, 1.1])
 
 
+def batch_of_circuits():
+    batch = qjit.vmap(_hybrid(2))
+    return qjit.grad(lambda xs: jnp.sum(batch(xs) ** 2)), np.arange(8.0).reshape(4, 2)
+
+
 PROGRAMS = {
     program.__name__: program
     for program in (
@@ -79,6 +84,7 @@ PROGRAMS = {
         adjoint_circuit,
         shifted_circuit,
         circuit_hessian,
+        batch_of_circuits,
     )
 }
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 import qjit_passes.mpi
+import qjit_passes.parallel
 import qjit_passes.quantum.derivatives
 import qjit_passes.quantum.emit  # noqa: F401  (they enter their rules)
 from qjit_passes.autodiff import differentiate

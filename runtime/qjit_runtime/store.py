@@ -1,9 +1,10 @@
 """The cache on disk: folders of checksummed entries that any number of processes may share.
 
-Nothing here raises. An entry that is missing, damaged or unwritable only costs the time to build it.
+Nothing here raises: a missing, damaged or unwritable entry only costs the time to build it.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import tempfile
@@ -28,10 +29,20 @@ def digest(*parts: str | bytes) -> str:
     return hashed.hexdigest()
 
 
+@functools.cache
 def source_digest(path: Path) -> str:
-    """A key for the text of a Python file, or of all those under a folder."""
-    files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
-    return digest(*(file.read_bytes() for file in files))
+    """A key for the text of a Python file, or of all those under a folder.
+
+    It is read once: a file that is edited later is not the code that this process runs.
+    """
+    if not path.is_dir():
+        return digest(path.read_bytes())
+    inside = sorted(path.iterdir())
+    return digest(*(source_digest(p) for p in inside if p.suffix == ".py" or _is_package(p)))
+
+
+def _is_package(path: Path) -> bool:
+    return not path.suffix and (path / "__init__.py").exists()
 
 
 def _limit() -> int:

@@ -46,6 +46,7 @@ PROVIDERS: dict[str, Provider] = {
     "qjit_split_": _library("qjit_runtime.distributed"),
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),
     "qjit_parallel_": _library("qjit_runtime.threads"),
+    "qjit_map": _library("qjit_runtime.maps"),
     "qjit_": _library("qjit_runtime.core"),
     "scipy_special_": _special_function,
     "": _in_process,

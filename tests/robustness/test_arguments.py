@@ -48,7 +48,7 @@ def test_types_and_containers_are_those_of_jax():
         return jax.tree.map(lambda x: (x, x + x, jnp.sum(x)), tree)
 
     tree = {
-        "arrays": [np.array([3, 100], t) for t in "? i1 u2 i4 u8 f4 c8 c16".split()],
+        "arrays": [np.array([3, 100], t) for t in ["?", "i1", "u2", "i4", "u8", "f4", "c8", "c16"]],
         "odd": (np.zeros((0, 3)), np.array(1.5), np.array([2**53 + 1])),
         "python": Point([0.5, -2, True], {"z": 1 - 2j, "none": None}),
         "numpy": collections.OrderedDict(b=np.float32(0.5), a=np.int8(-3), c=np.True_),

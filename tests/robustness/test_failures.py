@@ -126,7 +126,18 @@ def long_circuit(n):
     return qml.expval(qml.Z(0))
 
 
-@pytest.mark.parametrize("function", [while_loop, taped_loop, fused_reduction, long_circuit])
+def batch_with_one_long_item(n):
+    @qml.qnode(qml.device("lightning.qubit", wires=1))
+    def circuit(turns):
+        qml.RX(qjit.for_loop(0, turns, 1)(lambda i, x: jnp.cos(x))(1.0), 0)
+        return qml.expval(qml.Z(0))
+
+    return jnp.sum(qjit.vmap(circuit)(jnp.array([50_000, n, 1, 1])))
+
+
+@pytest.mark.parametrize(
+    "function", [while_loop, taped_loop, fused_reduction, long_circuit, batch_with_one_long_item]
+)
 def test_ctrl_c_stops_a_long_call(function):
     compiled = qjit.qjit(function)
     expected = compiled(1)

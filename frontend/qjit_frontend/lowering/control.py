@@ -16,11 +16,13 @@ from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index
 from qjit_frontend.lowering.engine import Scope, rule, type_of
+from qjit_frontend.lowering.parallel import outline_batch, suits_threads
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.parallel.build import build_map
 
 
 def split(values: Sequence[Any], *counts: int) -> list[list[Any]]:
@@ -158,6 +160,10 @@ def scan_counts(params: dict[str, Any]) -> list[int]:
 def _scan(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     b, params = scope.b, equation.params
     constants, inits, inputs = split(operands, *scan_counts(params))
+    item = None if inits else outline_batch(scope, equation)
+    if item is not None and suits_threads(scope, item, params["length"], constants):
+        return build_map(b, item, operands, params["length"], range(len(constants), len(operands)))
+    body = partial(scope.run, params["jaxpr"]) if item is None else partial(b.call, item)
     outputs = [
         b.empty(variable.aval.shape, element_of(type_of(variable.aval)))
         for variable in equation.outvars[len(inits) :]
@@ -167,7 +173,7 @@ def _scan(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
         k = params["length"] - 1 - count if params["reverse"] else count
         state, stacks = split(carried, len(inits))
         rows = [arrays.take_row(b, stack, k) for stack in inputs]
-        state, rows = split(scope.run(params["jaxpr"], [*constants, *state, *rows]), len(inits))
+        state, rows = split(body([*constants, *state, *rows]), len(inits))
         pairs = zip(rows, stacks, strict=True)
         return [*state, *(arrays.put_row(b, row, stack, k) for row, stack in pairs)]
 

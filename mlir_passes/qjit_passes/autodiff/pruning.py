@@ -10,13 +10,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.builder import Builder
-from qjit_passes.ir.module import Functions, erase, is_public, retype, terminator, walk
+from qjit_passes.ir.module import Functions, erase, is_call, is_public, retype, terminator, walk
 from qjit_passes.ir.types import is_buffer
 from qjit_passes.simplify.dead import remove_dead
 
 
 def calls_in(function: FuncOp) -> list[Operation]:
-    return [op for op in walk(function.body.block) if op.name == "func.call"]
+    return [*filter(is_call, walk(function.body.block))]
 
 
 def _is_used(result: SSAValue) -> bool:
@@ -33,7 +33,9 @@ def _keep_results(function: FuncOp, calls: list[Operation], kept: list[int]) -> 
     retype(function)
     for call in calls:
         with b.before(call):
-            for index, result in zip(kept, b.call(function, call.operands), strict=True):
+            types = [call.results[index].type for index in kept]
+            new = b.op(call.name, call.operands, types, **call.properties, **call.attributes)
+            for index, result in zip(kept, new.results, strict=True):
                 call.results[index].replace_all_uses_with(result)
         for free in [use.operation for result in call.results for use in result.uses]:
             erase(free)

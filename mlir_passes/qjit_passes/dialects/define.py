@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable
 from functools import cache
 
+# Nearly every program needs these, so its first call should not wait for them.
+from xdsl.dialects import memref, scf, tensor  # noqa: F401
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import IRDLOperation, irdl_op_definition, var_operand_def, var_result_def
 from xdsl.utils.exceptions import VerifyException

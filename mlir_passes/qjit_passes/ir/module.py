@@ -69,6 +69,11 @@ def retype(function: FuncOp) -> None:
     )
 
 
+def is_call(op: Operation) -> bool:
+    """Whether an op runs its callee as it is. One of the `gradient` dialect runs a derivative."""
+    return op.name in ("func.call", "parallel.map")
+
+
 def is_public(function: FuncOp) -> bool:
     return attribute(function, "sym_visibility", "public") == "public"
 

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 import qjit_passes.dialects  # noqa: F401  (declares the ops)
 from qjit_passes.ir.module import Functions
-from qjit_passes.ir.types import bytes_of, is_buffer
 from qjit_passes.llvm import (  # noqa: F401  (they enter their rules)
     access,
     buffers,
@@ -20,10 +19,9 @@ from qjit_passes.llvm import (  # noqa: F401  (they enter their rules)
     tape,
 )
 from qjit_passes.llvm.code import COLD, Unit
-from qjit_passes.llvm.control import call_function, define_function
+from qjit_passes.llvm.control import call_on_memory, define_function
 from qjit_passes.llvm.emitter import Emitter
 from qjit_passes.llvm.plan import Plan
-from qjit_passes.llvm.terms import Term, Value
 from qjit_runtime.errors import Site
 from qjit_runtime.llvm import vector_bytes
 
@@ -41,18 +39,9 @@ def _define_entry(unit: Unit, plan: Plan) -> None:
     """`qjit_main` takes its arguments, and places for its results, as arrays of addresses."""
     e, signature = Emitter(unit, plan), plan.entry.function_type
     inputs, outputs = e.pointer("%arguments"), e.pointer("%results")
-    arguments: list[Value] = []
-    for i, type in enumerate(signature.inputs):
-        address = access.load_term(inputs, "ptr", i)
-        arguments.append(address if is_buffer(type) else access.load(address, type))
-    results = call_function(e, plan.entry, arguments)
-    for i, (result, type) in enumerate(zip(results, signature.outputs, strict=True)):
-        address = access.load_term(outputs, "ptr", i)
-        if isinstance(result, Term) and is_buffer(type):
-            access.copy(result, address, bytes_of(type))
-            e.call("qjit_free", "void", result)
-        else:
-            access.store(result, address)
+    arguments = [access.load_term(inputs, "ptr", i) for i in range(len(signature.inputs))]
+    results = [access.load_term(outputs, "ptr", i) for i in range(len(signature.outputs))]
+    call_on_memory(e, plan.entry, arguments, results)
     e.line("ret void")
     definition = e.definition([str(e.context), str(inputs), str(outputs)], COLD)
     unit.definitions.append(f"define void @qjit_main{definition}")

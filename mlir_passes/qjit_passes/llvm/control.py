@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, Operation
 
 from qjit_passes.ir.control import blocks_of, trip_count
 from qjit_passes.ir.module import walk
+from qjit_passes.ir.types import bytes_of, is_buffer
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.code import COLD, Unit
 from qjit_passes.llvm.emitter import Emitter, rule
@@ -58,6 +59,22 @@ def call_function(e: Emitter, callee: FuncOp, arguments: Sequence[Value]) -> lis
     with e.scratch(_SLOT * len(results)) as out:
         e.invoke(name, returned, parts(e.context, out, *arguments), hint)
         return [access.load(access.advance(out, _SLOT * i), t) for i, t in enumerate(results)]
+
+
+def call_on_memory(
+    e: Emitter, callee: FuncOp, arguments: Sequence[Term], results: Sequence[Term]
+) -> None:
+    """Calls a function whose arguments are at some addresses, and writes its results to others."""
+    signature = callee.function_type
+    given = zip(arguments, signature.inputs, strict=True)
+    values = [address if is_buffer(type) else access.load(address, type) for address, type in given]
+    returned = call_function(e, callee, values)
+    for result, address, type in zip(returned, results, signature.outputs, strict=True):
+        if isinstance(result, Term) and is_buffer(type):
+            access.copy(result, address, bytes_of(type))
+            e.call("qjit_free", "void", result)
+        else:
+            access.store(result, address)
 
 
 @rule("func.call")

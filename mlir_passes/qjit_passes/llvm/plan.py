@@ -1,16 +1,24 @@
 """What the emitter must know in advance: how often ops run, and which buffers outlive a frame."""
 
+from dataclasses import dataclass
+
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.ir.attributes import error_at
+from qjit_passes.ir.attributes import attribute, error_at
 from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import aliased_by, escaping_from
-from qjit_passes.ir.module import Functions, is_public, walk
+from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.module import Functions, is_call, is_public, walk
 
 HOT = 4096
 """Below this many scalar operations in a call, slow code is lost in the cost of the call."""
 
+TINY = 64
+"""In optimised code, a generic of at most this many points costs less than a call."""
+
+_CALL_COSTS = {"quantum": 150, "runtime": 50}  # by dialect, in scalar operations
+_NOTICEABLE = 8  # a function's own work matters if it is at least this small a part of the rest
 _UNKNOWN_TRIPS = 10_000
 _REUSE = 8  # how often the average op must run for optimising its function to pay
 _LARGEST_OPTIMISED = 4000  # in ops; LLVM's time grows faster than a function's size
@@ -21,6 +29,16 @@ _PASS_ON = frozenset(
         *("memory.address", "memref.extract_aligned_pointer_as_index"),
     }
 )
+
+
+@dataclass
+class _Tally:
+    size: int = 0
+    """A function's ops."""
+    own: int = 0
+    """How many of them are executed."""
+    elsewhere: int = 0
+    """The work in kernels and in the runtime, which optimising the function would not shorten."""
 
 
 class Plan:
@@ -44,8 +62,11 @@ class Plan:
         self.order.reverse()
         self._runs[self.entry.body.block] = 1
         for function in self.order:
-            size, work = self._count(function.body.block)
-            if work >= max(HOT, _REUSE * size) and size <= _LARGEST_OPTIMISED:
+            tally = _Tally()
+            self._count(function.body.block, tally)
+            size = tally.size
+            pays = tally.own >= max(HOT, _REUSE * size, tally.elsewhere // _NOTICEABLE)
+            if pays and size <= _LARGEST_OPTIMISED:
                 self.optimised.add(function)
                 is_leaf = not self._callees[function]
                 if is_leaf and size <= _LARGEST_INLINED and "noinline" not in function.attributes:
@@ -57,29 +78,34 @@ class Plan:
                 raise error_at(function, "Recursive functions are not supported")
             return
         self._finished[function] = False
-        calls = (op for op in walk(function.body.block) if op.name == "func.call")
+        calls = filter(is_call, walk(function.body.block))
         self._callees[function] = [*map(self.functions.callee, calls)]
         for callee in self._callees[function]:
             self._visit(callee)
         self._finished[function] = True
         self.order.append(function)
 
-    def _count(self, block: Block) -> tuple[int, int]:
-        """The ops in a block, and how many are executed. Passes its count of runs inwards."""
+    def _count(self, block: Block, tally: _Tally) -> None:
+        """Adds up the work in a block, and passes its count of runs inwards."""
         runs = self._runs[block]
-        size = work = 0
         for op in block.ops:
-            size, work = size + 1, work + runs
-            if op.name == "func.call":
+            tally.size += 1
+            tally.own += runs
+            tally.elsewhere += runs * _CALL_COSTS.get(op.name.partition(".")[0], 0)
+            if is_call(op):
                 body = self.functions.callee(op).body.block
-                self._runs[body] = self._runs.get(body, 0) + runs
-            elif op.regions and op.name != "linalg.generic":
+                self._runs[body] = self._runs.get(body, 0) + runs * attribute(op, "count", 1)
+            elif op.name == "linalg.generic":
+                work = Generic(op).work
+                if work <= TINY:
+                    tally.own += runs * work
+                else:
+                    tally.elsewhere += runs * work // 4
+            elif op.regions:
                 trips = 1 if op.name == "scf.if" else trip_count(op)
                 for inner in (b for region in op.regions for b in region.blocks):
                     self._runs[inner] = runs * (_UNKNOWN_TRIPS if trips is None else trips)
-                    inner_size, inner_work = self._count(inner)
-                    size, work = size + inner_size, work + inner_work
-        return size, work
+                    self._count(inner, tally)
 
     def runs(self, op: Operation) -> int:
         """An estimate of how often an op is executed in one call of the program."""

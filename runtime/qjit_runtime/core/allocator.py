@@ -186,6 +186,13 @@ def open_heap(heap: Heap, checked: bool) -> None:
     heap.live.next = heap.live.previous = heap.live
 
 
+def move_accounts(source: Heap, target: Heap) -> None:
+    target.allocations += source.allocations
+    target.frees += source.frees
+    target.leaked_bytes += source.leaked_bytes
+    source.allocations = source.frees = source.leaked_bytes = 0
+
+
 @kernel
 def close_heap(heap: Heap, failed: bool) -> int:
     """Frees what is left, and counts it. After a success that is a leak, and stays on the books."""

@@ -48,22 +48,30 @@ class Request(Struct):
 
 
 @inline
-def acquire_context() -> Context:
+def new_context() -> Context:
+    """Gives NULL if memory has run out."""
+    ctx = k.cast(Context, libc.malloc(k.sizeof(Context)))
+    if ctx:
+        k.clear(ctx)
+    return ctx
+
+
+@inline
+def _acquire_context() -> Context:
     """Needs the GIL. Gives NULL if memory has run out."""
     shared = process[0]
     ctx = shared.idle
     if ctx:
         shared.idle = ctx.next_idle
     else:
-        ctx = k.cast(Context, libc.malloc(k.sizeof(Context)))
+        ctx = new_context()
         if ctx:
-            k.clear(ctx)
             ctx.next_created, shared.created = shared.created, ctx
     return ctx
 
 
 @inline
-def release_context(ctx: Context) -> None:
+def _release_context(ctx: Context) -> None:
     """Needs the GIL. Of the idle contexts only the first holds on to much memory."""
     shared = process[0]
     if shared.idle and shared.idle.heap.spare_bytes > _SMALL_SPARE_BYTES:
@@ -81,7 +89,7 @@ def completes(ctx: Context, entry: Entry, arguments: Ptr[Ptr], results: Ptr[Ptr]
 
 
 @inline
-def prepare(ctx: Context, plan: Plan, host: PyObject) -> None:
+def _prepare(ctx: Context, plan: Plan, host: PyObject) -> None:
     """Needs the GIL."""
     shared = process[0]
     shared.entropy += 1
@@ -92,7 +100,7 @@ def prepare(ctx: Context, plan: Plan, host: PyObject) -> None:
 
 
 @kernel
-def run(ctx: Context, plan: Plan, arguments: Ptr[Ptr], results: Ptr[Ptr]) -> bool:
+def _run(ctx: Context, plan: Plan, arguments: Ptr[Ptr], results: Ptr[Ptr]) -> bool:
     """Runs a program without the GIL, leaves its heap empty, and tells whether it succeeded."""
     if ctx.on_main_thread:
         interrupts.start_watching()
@@ -131,16 +139,16 @@ def _address(thing: PyObject, operand: Operand) -> Ptr:
 def outcome_of(binding: PyObject, addresses: Ptr[Ptr], count: int) -> PyObject:
     """Runs the program of a `Program.binding`. Needs the GIL."""
     plan = k.cast(Plan, cpython.PyBytes_AsString(cpython.PyTuple_GetItem(binding, 0)))
-    ctx = acquire_context()
+    ctx = _acquire_context()
     if not ctx:
         return cpython.PyErr_NoMemory()
-    prepare(ctx, plan, cpython.PyTuple_GetItem(binding, 1))
+    _prepare(ctx, plan, cpython.PyTuple_GetItem(binding, 1))
     outcome: PyObject = NULL
-    if run(ctx, plan, addresses, addresses + (count - plan.results)):
+    if _run(ctx, plan, addresses, addresses + (count - plan.results)):
         outcome = cpython.PyLong_FromLongLong(DONE)
     elif ctx.failure.kind != PYTHON_EXCEPTION:
         outcome = cpython.PyBytes_FromStringAndSize(k.cast(Ptr, ctx.failure), k.sizeof(Failure))
-    release_context(ctx)
+    _release_context(ctx)
     return outcome
 
 

@@ -52,6 +52,11 @@ class Context(Struct):
     host: PyObject  # runs callbacks
     next_idle: "Context"
     next_created: "Context"
+    helper: "Context"  # a chain, with one for each thread that works on this call's maps
+    # Of a helper only:
+    item: int
+    items_end: Ptr[int]  # items from that one on are no longer wanted
+    has_failed: bool
 
 
 class Process(Struct):

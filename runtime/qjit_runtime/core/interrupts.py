@@ -58,7 +58,12 @@ def forget_timer() -> None:
 
 @export
 def qjit_interrupted(ctx: Context) -> bool:
-    """Whether a signal's handler has raised. If so, the caller must go on to `qjit_unwind`."""
+    """Whether a signal's handler has raised, or this item of a map is no longer wanted.
+
+    If so, the caller must go on to `qjit_unwind`.
+    """
+    if ctx.items_end and ctx.item >= k.atomic_load(ctx.items_end):
+        return True
     is_due = k.atomic_load(attention, "monotonic") and ctx.on_main_thread
     if is_due and ctx.failure.kind != PYTHON_EXCEPTION:
         k.atomic_store(attention, 0)

@@ -1,0 +1,56 @@
+"""The derivative of a map is the map of the derivative.
+
+In reverse mode each call is run again just before its own reverse sweep. Then the threads share no
+tape and no adjoint, and a batch of circuits keeps one state for each thread instead of each item.
+"""
+
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.autodiff import forward, reverse
+from qjit_passes.autodiff.arrays import new_zeros, plus
+from qjit_passes.autodiff.requests import request
+from qjit_passes.ir.attributes import attribute
+from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.generic import Operand, generic, whole
+from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.parallel.build import build_map
+
+
+@forward.rule("parallel.map")
+def _tangents(t: forward.Tangents, op: Operation) -> None:
+    wrt = tuple(i for i, operand in enumerate(op.operands) if t.is_active(operand))
+    of = tuple(i for i, result in enumerate(op.results) if t.is_active(result))
+    callee = t.derivatives.jvp(t.derivatives.functions.callee(op), wrt, of)
+    rows = attribute(op, "mapped")
+    mapped = [*rows, *(len(op.operands) + n for n, i in enumerate(wrt) if i in rows)]
+    operands = [*op.operands, *(t.of(op.operands[i]) for i in wrt)]
+    results = build_map(t.b, callee, operands, attribute(op, "count"), mapped)
+    found = dict(zip(of, results[len(op.results) :], strict=True))
+    t.replace(op, results[: len(op.results)], [*map(found.get, range(len(op.results)))])
+
+
+def _sum_of_rows(b: Builder, stack: SSAValue) -> SSAValue:
+    shape = shape_of(stack)
+    total = new_zeros(b, b.array_type(shape[1:] or (1,), element_of(stack)))
+    into = Operand(total, tuple(range(1, len(shape))) or (None,))
+    generic(b, shape, [whole(stack)], [into], lambda x, old: [plus(b, old, x)])
+    return total if shape[1:] else b.load(total, [0])
+
+
+@reverse.rule("parallel.map")
+def _gradients(s: reverse.Sweep, op: Operation) -> None:
+    callee, rows = s.derivatives.functions.callee(op), attribute(op, "mapped")
+    wrt = tuple(i for i, operand in enumerate(op.operands) if s.is_active(operand))
+    of = tuple(i for i, result in enumerate(op.results) if result in s.adjoints)
+
+    def gradients(b: Builder, *values: SSAValue) -> Values:
+        return request(b, "vjp", callee, values, wrt, of)[1]
+
+    inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
+    types = [*inputs, *(outputs[i] for i in of)]
+    pullback = s.derivatives.build(callee, "pullback", types, gradients)
+    operands = [*map(s.primal, op.operands), *(s.cotangent(op.results[i]) for i in of)]
+    mapped = [*rows, *range(len(inputs), len(types))]
+    stacks = build_map(s.b, pullback, operands, attribute(op, "count"), mapped)
+    for i, stack in zip(wrt, stacks, strict=True):
+        s.add(op.operands[i], stack if i in rows else _sum_of_rows(s.b, stack))
