@@ -19,8 +19,9 @@ from pennylane.exceptions import OperatorPropertyUndefined
 from pennylane.queuing import AnnotatedQueue
 
 from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.frozen import map_tracers
 from qjit_frontend.quantum.native import as_gate
-from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Start, as_array, positions
+from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Qubit, Start, as_array, positions
 from qjit_frontend.source import refusal, with_line
 from qjit_passes.ir.attributes import Line
 from qjit_passes.quantum.gates import Gate
@@ -102,7 +103,7 @@ class Expander:
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
         if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
             try:
-                parts = _decomposition(op)
+                parts = _decomposition(self._with_comparable_wires(op))
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
                 if not has_matrix:
                     raise self._cannot(op, error) from error
@@ -110,6 +111,17 @@ class Expander:
                 self.apply(*parts)
                 return
         self.matrix(op.matrix(), op.wires, op.name)
+
+    def _with_comparable_wires(self, op: Any) -> Any:
+        """Decompositions compare wires, which tracers cannot do; stand-ins for them can."""
+        traced = [wire for wire in op.wires if isinstance(wire, Tracer)]
+        if not traced:
+            return op
+        places = positions(traced, op.name, self.line)
+        stand_ins = {id(wire): Qubit(places[i]) for i, wire in enumerate(traced)}
+        for parameter in op.data:
+            stand_ins.pop(id(parameter), None)
+        return map_tracers(lambda tracer: stand_ins.get(id(tracer), tracer), op)
 
     def _cannot(self, op: Any, error: Exception) -> Exception:
         if isinstance(error, NEEDS_CONCRETE_VALUE):

@@ -13,10 +13,11 @@ import pennylane as qml
 from jax.core import ShapedArray
 from pennylane.measurements import (
     CountsMP,
+    DensityMatrixMP,
     ExpectationMP,
     ProbabilityMP,
     SampleMP,
-    Shots,
+    StateMP,
     VarianceMP,
 )
 from pennylane.tape import QuantumScript
@@ -36,19 +37,30 @@ def _levels(measurement: Any, wires: int) -> np.ndarray:
     return np.unique(np.round(measurement.eigvals(), 12))
 
 
-def _result_type(measurement: Any, shots: int | None, wires: int, batch: tuple[int, ...]) -> Any:
-    if isinstance(measurement, CountsMP):
-        levels = _levels(measurement, wires)
-        return tuple(ShapedArray(batch + levels.shape, dtype) for dtype in (levels.dtype, np.int64))
-    return ShapedArray(batch + measurement.shape(shots, wires), np.dtype(measurement.numeric_type))
+def _shape(device: Any, measurement: Any, shots: int | None, wires: int) -> tuple[int, ...]:
+    """PennyLane's own answer assumes qubits and a pure state."""
+    size = (3 if "qutrit" in device.name else 2) ** (len(measurement.wires) or wires)
+    if isinstance(measurement, StateMP):
+        is_matrix = isinstance(measurement, DensityMatrixMP) or "mixed" in device.name
+        return (size, size) if is_matrix else (size,)
+    return (size,) if isinstance(measurement, ProbabilityMP) else measurement.shape(shots, wires)
 
 
-def result_types(measurements: Sequence[Any], shots: Shots, wires: int, batch: int | None) -> Any:
+def result_types(device: Any, tape: QuantumScript, batch: int | None) -> Any:
     """In the structure of a tape's result, but with a pair of arrays for `counts`."""
+    shots, wires, axes = tape.shots, wire_count(device, tape), () if batch is None else (batch,)
+
+    def of_measurement(measurement: Any, count: int | None) -> Any:
+        if isinstance(measurement, CountsMP):
+            levels = _levels(measurement, wires)
+            return tuple(
+                ShapedArray(axes + levels.shape, kind) for kind in (levels.dtype, np.int64)
+            )
+        shape = _shape(device, measurement, count, wires)
+        return ShapedArray(axes + shape, np.dtype(measurement.numeric_type))
 
     def of_shots(count: int | None) -> Any:
-        axes = () if batch is None else (batch,)
-        types = tuple(_result_type(m, count, wires, axes) for m in measurements)
+        types = tuple(of_measurement(m, count) for m in tape.measurements)
         return types[0] if len(types) == 1 else types
 
     return (
@@ -76,8 +88,8 @@ def _arrays(tape: QuantumScript, result: Any, wires: int) -> list[Any]:
     return arrays
 
 
-def wire_count(qnode: qml.QNode, tape: QuantumScript) -> int:
-    return len(qnode.device.wires or tape.wires)
+def wire_count(device: Any, tape: QuantumScript) -> int:
+    return len(device.wires or tape.wires)
 
 
 def run_tapes(
@@ -101,7 +113,9 @@ def run_tapes(
         **qnode.execute_kwargs | {"max_diff": max(order, 1)},
     )
     pairs = zip(tapes, results, strict=True)
-    return [x for tape, result in pairs for x in _arrays(tape, result, wire_count(qnode, tape))]
+    return [
+        x for tape, result in pairs for x in _arrays(tape, result, wire_count(qnode.device, tape))
+    ]
 
 
 def call_device(
@@ -147,7 +161,5 @@ def execute_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[
             qnode, [QuantumScript(*c) for c in concrete(frozen, circuits, arrays)], order
         )
 
-    types = [
-        result_types(t.measurements, t.shots, wire_count(qnode, t), t.batch_size) for t in tapes
-    ]
+    types = [result_types(qnode.device, tape, tape.batch_size) for tape in tapes]
     return call_device(qnode, run, frozen.operands, types, tapes)

@@ -85,6 +85,28 @@ def tracers_in(root: Any) -> list[Any]:
     return found[::-1]
 
 
+def map_tracers(function: Callable[[Any], Any], root: Any) -> Any:
+    """An object with `function` applied to its tracers. It is copied only where that changes it."""
+    done: dict[int, Any] = {}
+
+    def visit(item: Any) -> Any:
+        container = _container(type(item))  # type: ignore[arg-type]
+        if not container and not isinstance(item, Tracer):
+            return item
+        if id(item) not in done:
+            done[id(item)] = item
+            if container:
+                old = list(container.parts(item))
+                new = [visit(part) for part in old]
+                if any(x is not y for x, y in zip(old, new, strict=True)):
+                    done[id(item)] = container.rebuild(item, new)
+            else:
+                done[id(item)] = function(item)
+        return done[id(item)]
+
+    return visit(root)
+
+
 class Source(NamedTuple):
     """Which operand a tracer is, or with an offset, is an element of."""
 
@@ -111,24 +133,12 @@ class Frozen:
     def thaw(
         self, root: Any, operands: Sequence[Any], element: Callable[[Any, int], Any] = element_at
     ) -> Any:
-        """The object with its tracers taken from new operands. It is copied only where it must."""
-        done: dict[int, Any] = {}
+        """The object with its tracers taken from new operands."""
 
-        def visit(item: Any) -> Any:
-            container = _container(type(item))  # type: ignore[arg-type]
-            if not container and id(item) not in self.sources:
-                return item
-            if id(item) not in done:
-                done[id(item)] = item
-                if container:
-                    old = list(container.parts(item))
-                    new = [visit(part) for part in old]
-                    if any(x is not y for x, y in zip(old, new, strict=True)):
-                        done[id(item)] = container.rebuild(item, new)
-                else:
-                    position, offset = self.sources[id(item)]
-                    operand = operands[position]
-                    done[id(item)] = operand if offset is None else element(operand, offset)
-            return done[id(item)]
+        def fresh(tracer: Any) -> Any:
+            if id(tracer) not in self.sources:  # an operator took it on after it was queued
+                return tracer
+            position, offset = self.sources[id(tracer)]
+            return operands[position] if offset is None else element(operands[position], offset)
 
-        return visit(root) if self.sources else root
+        return map_tracers(fresh, root) if self.sources else root

@@ -19,7 +19,7 @@ from qjit_frontend.tracing import converted
 
 
 def _scoped(
-    function: Callable[..., Any], start: Start, plain: Callable[..., Callable[..., Any]]
+    function: Callable[..., Any], start: Start, plain: Callable[..., Any]
 ) -> Callable[..., Any]:
     """`plain` is PennyLane's own form of the modifier, which serves outside a staged QNode."""
 
@@ -30,10 +30,12 @@ def _scoped(
             return plain(converted(function))(*args, **kwargs)
         for leaf in qml.pytrees.flatten((args, kwargs), lambda x: isinstance(x, Operator))[0]:
             QueuingManager.remove(leaf)
-        line = current_line()
-        recorder.add(Entry(start, line))
+        opening = Entry(start, current_line())
+        recorder.add(opening)
         result = converted(function)(*args, **kwargs)
-        recorder.add(Entry(End(controlled=start.wires is not None), line))
+        if start.wires is None and (only := recorder.unwrap(opening)) is not None:
+            return plain(only)  # PennyLane returns this operator, and programs wrap it further
+        recorder.add(Entry(End(controlled=start.wires is not None), opening.line))
         return None if isinstance(result, Operator) else result
 
     return apply

@@ -9,6 +9,8 @@ import numpy as np
 from jax.core import Tracer
 from pennylane.ops import LinearCombination, SProd, Sum
 
+from qjit_frontend.source import refusal
+
 Word = dict[Any, str]
 """The letter X, Y or Z on each wire that has one."""
 
@@ -61,7 +63,7 @@ def split_observable(op: Any) -> Observable:
 
     def visit(term: Any, scale: Any) -> None:
         if term.batch_size is not None:
-            raise ValueError(f"The observable {term.name} cannot have a batch of parameters")
+            raise refusal(f"The observable {term.name} cannot broadcast; use vmap on the QNode")
         if paulis := pauli_terms(term):
             words.extend(paulis.words)
             coefficients.append(paulis.coefficients if term is op else scale * paulis.coefficients)

@@ -1,5 +1,6 @@
 """Rules for matrices, states, and operators that are made of other operators."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,7 +16,14 @@ from pennylane.tape import QuantumScript
 from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE, WIDEST_MATRIX, Expander, expands
 from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.observables import Word, pauli_terms
-from qjit_frontend.quantum.primitives import Qubit, Start, allocation_p, as_array, positions
+from qjit_frontend.quantum.primitives import (
+    Qubit,
+    Start,
+    allocation_p,
+    as_array,
+    measure,
+    positions,
+)
 
 
 @expands(qml.Barrier, qml.WireCut, qml.Snapshot)
@@ -87,6 +95,29 @@ def _basis_state(out: Expander, op: Any) -> None:
     out.for_each(set_bit, bits, positions(op.wires, op.name, out.line))
 
 
+@expands(qml.FlipSign)
+def _flip_sign(out: Expander, op: Any) -> None:
+    with out.inside(Start(op.wires, list(op.hyperparameters["arr_bin"]))):
+        out.gate("GlobalPhase", (), np.pi)
+
+
+@dataclass(eq=False)
+class Postselection:
+    """What a `Projector` means when it is applied as a gate."""
+
+    wires: tuple[Any, ...]
+    bits: Any
+
+
+@expands(Postselection)
+def _postselection(out: Expander, op: Postselection) -> None:
+    if isinstance(op.bits, Tracer) or len(op.bits) != len(op.wires):
+        raise out.refusal("As a gate, a Projector needs a basis state that is known when compiling")
+    out.flush()
+    for wire, bit in zip(op.wires, op.bits, strict=True):
+        measure(wire, False, int(bit), True, out.line)
+
+
 @expands(Allocate, Deallocate)
 def _allocation(out: Expander, op: Any) -> None:
     out.flush()
@@ -124,6 +155,10 @@ def _power(out: Expander, op: Any) -> None:
             return _fractional_power(out, op)
     else:
         return out.apply(*parts)
+    is_large = not isinstance(z, Tracer) and np.ndim(z) == 0 and abs(z) >= 4 ** len(op.wires) * 4
+    if is_large and base.has_matrix and len(op.wires) <= 8:  # repeated squaring is less work
+        matrix = out.unbatched(base.matrix(wire_order=op.wires), 2, op.name)
+        return out.matrix(qml.math.linalg.matrix_power(matrix, int(z)), op.wires, op.name)
     count = out.unbatched(as_array(z, np.int64), 0, op.name)
     out.when(count > 0, lambda: out.repeat(count, lambda: out.apply(base)))
     return out.when(count < 0, lambda: out.repeat(-count, lambda: out.apply(Adjoint(base))))

@@ -17,6 +17,7 @@ from pennylane.ops import MeasurementValue
 from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
+from qjit_frontend.quantum.operators import Postselection
 from qjit_frontend.quantum.primitives import Entry, equations, has_gates
 from qjit_frontend.quantum.recorder import is_applied, recording
 from qjit_frontend.quantum.requests import Request, describe
@@ -173,6 +174,11 @@ def simulate(
     requests, frozen = seen["requests"], seen["frozen"]
     steps = equations(traced.function.jaxpr.eqns)
     measures = [step.params for step in steps if step.primitive.name == "measure"]
+    for entry in _entries(steps):
+        if isinstance(entry.item, qml.Projector):  # only now is it sure not to be an observable
+            entry.item = Postselection(entry.item.wires.labels, entry.item.data[0])
+        if isinstance(entry.item, Postselection):
+            measures.append({"averaged": True, "postselect": entry.item.bits})
 
     random = _random_results(traced.function) if measures else set()
     random_values = {

@@ -17,6 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from jax.extend.core import find_top_trace
+from jax.extend.core.primitives import copy_p
+from jax.interpreters.partial_eval import DynamicJaxprTracer
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
@@ -25,7 +27,7 @@ from pennylane.workflow.qnode import _to_qfunc_output_type
 from qjit_frontend.quantum import foreign, unrolling
 from qjit_frontend.quantum.elements import fast_indexing
 from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE
-from qjit_frontend.quantum.frozen import tracers_in
+from qjit_frontend.quantum.frozen import map_tracers, tracers_in
 from qjit_frontend.quantum.planning import UnknownWiresError, is_result, simulate
 from qjit_frontend.quantum.recorder import forget_cached_traces, on_top
 from qjit_frontend.source import raising_line, refusal
@@ -33,7 +35,12 @@ from qjit_frontend.tracing import converted, name_of, setting
 from qjit_passes.quantum.peephole import PASSES
 from qjit_runtime.errors import CompileError
 
-SIMULATED = ("qjit.qubit", "default.qubit", "lightning.qubit")
+# By exact class: a subclass, such as a transform makes of a device, may do anything.
+_SIMULATED = {
+    "qjit.device.QjitQubit",
+    "pennylane.devices.default_qubit.DefaultQubit",
+    "pennylane_lightning.lightning_qubit.lightning_qubit.LightningQubit",
+}
 
 # These change no result on an ideal device, so a circuit that cannot be a tape does without them.
 _OPTIONAL_TRANSFORMS = {
@@ -57,9 +64,7 @@ def default_passes(names: Iterable[str]) -> AbstractContextManager[None]:
 
 
 def is_simulated(device: Any) -> bool:
-    """A subclass of one of PennyLane's simulators may do anything, so it counts as another."""
-    package = type(device).__module__.partition(".")[0]
-    return device.name in SIMULATED and package in ("qjit", "pennylane", "pennylane_lightning")
+    return f"{type(device).__module__}.{type(device).__qualname__}" in _SIMULATED
 
 
 class _NotATapeError(CompileError):
@@ -93,8 +98,14 @@ def _record(function: Callable[[], Any], shots: Shots) -> tuple[QuantumScript, A
 
 
 def _replay(operations: Sequence[Any], measurements: Sequence[Any]) -> list[Any]:
+    """`defer_measurements` leaves outcomes in the results that now mean their wires at the end."""
+    values = [v for m in measurements for v in (m.mv if isinstance(m.mv, list) else [m.mv])]
+    needed = {op.meas_uid: op for v in values for op in getattr(v, "measurements", ())}
     for op in operations:
+        needed.pop(getattr(op, "meas_uid", None), None)
         qml.apply(op)
+    for name, op in needed.items():
+        qml.ops.MidMeasure(op.wires, meas_uid=name)
     return list(measurements)
 
 
@@ -167,6 +178,11 @@ def _through_tapes(qnode: qml.QNode, function: "_Call", shots: Shots) -> Any:
     return _shaped_like(output, result, shots)
 
 
+def _staged(tracer: Any) -> Any:
+    """One of `jax.vmap` or `jax.grad` could not be a wire, and would be slow to index."""
+    return tracer if isinstance(tracer, DynamicJaxprTracer) else copy_p.bind(tracer)
+
+
 class _Call:
     """A quantum function with its arguments."""
 
@@ -174,8 +190,14 @@ class _Call:
         self.function, self.args, self.kwargs = converted(qnode.func), args, kwargs
         self.returns_array = False
 
+    def eagerly(self) -> "_Call":
+        """Makes what the function computes from constants alone a constant too."""
+        self.function = jax.ensure_compile_time_eval()(self.function)
+        return self
+
     def __call__(self) -> Any:
-        output = self.function(*self.args, **self.kwargs)
+        args, kwargs = map_tracers(_staged, (self.args, self.kwargs))
+        output = self.function(*args, **kwargs)
         self.returns_array = isinstance(output, np.ndarray) and output.dtype == object
         return np.asarray(output).tolist() if self.returns_array else output
 
@@ -203,7 +225,7 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
             return simulate(qnode, function, name_of(qnode), shots, passes)
         except UnknownWiresError as unknown:  # unrolled, the wires of a loop are constants
             try:
-                return _through_tapes(qnode, function, shots)
+                return _through_tapes(qnode, function.eagerly(), shots)
             except _NotATapeError:
                 raise unknown from None
     try:

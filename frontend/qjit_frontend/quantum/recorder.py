@@ -17,6 +17,7 @@ from typing import Any
 import jax
 from jax import lax
 from jax.extend.core import find_top_trace, set_current_trace
+from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure
 from pennylane.queuing import QueuingManager
 
@@ -105,6 +106,17 @@ class Recorder:
             self._pending.append(entry)
         else:
             apply([entry])  # an operator is queued before it is fully built, so it stays as it is
+
+    def unwrap(self, start: Entry) -> Any:
+        """If just one operator has followed the start of a scope, takes the start back and gives
+        that operator."""
+        inside = list(itertools.takewhile(lambda e: e is not start, reversed(self._pending)))
+        alive = [entry.item for entry in inside if entry.alive]
+        is_whole = len(inside) < len(self._pending)  # none of the scope has been bound yet
+        if not is_whole or len(alive) != 1 or not isinstance(alive[0], Operator):
+            return None
+        start.alive = False
+        return alive[0]
 
     def flush(self) -> None:
         """Binds what is buffered, in the trace in which it was queued."""

@@ -55,7 +55,7 @@ def _outcomes(values: Any, value_of: Callable[[Any], Any]) -> Any:
         return jnp.stack([jnp.asarray(value_of(value), np.int64) for value in values])
     value = jnp.asarray(value_of(values))
     if value.ndim > 1:
-        raise ValueError(f"Cannot measure a value of shape {value.shape}")
+        raise refusal(f"Cannot measure a value of shape {value.shape}", ValueError)
     return value
 
 

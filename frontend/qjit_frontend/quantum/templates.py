@@ -80,7 +80,8 @@ def _qaoa_embedding(out: Expander, op: Any) -> None:
 @expands(qml.IQPEmbedding)
 def _iqp_embedding(out: Expander, op: Any) -> None:
     features, pattern = _angles(out, op, 0, 1), op.hyperparameters["pattern"]
-    pairs = np.array([op.wires.indices(pair) for pair in pattern], int).reshape(-1, 2)
+    number = {wire: i for i, wire in enumerate(op.wires)}
+    pairs = np.array([[number[wire] for wire in pair] for pair in pattern], int).reshape(-1, 2)
     products = features[pairs[:, 0]] * features[pairs[:, 1]]
 
     def layer() -> None:

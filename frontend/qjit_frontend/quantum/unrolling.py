@@ -176,8 +176,8 @@ def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots
         tape = QuantumScript(*(_linearised(unroll, arrays) if order else unroll(*arrays)), shots)
         return foreign.run_tapes(qnode, [tape], order, qnode.compile_pipeline)
 
-    wires, measuring = len(qnode.device.wires or ()), QuantumScript([], measurements, shots)
-    types = foreign.result_types(measurements, shots, wires, batch_size(steps))
+    measuring = QuantumScript([], measurements, shots)
+    types = foreign.result_types(qnode.device, measuring, batch_size(steps))
     result = foreign.call_device(qnode, run, traced.closure, types, [measuring], has_hessian=False)
 
     def shaped(part: Any) -> Any:
