@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from types import MethodType
 from typing import Any
 
 import pennylane as qml
@@ -25,12 +25,13 @@ class _Watched(QJIT):
     """A function that is compiled anew, with its own options, to log the circuits of one call."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        is_compiled = isinstance(fn, QJIT)
-        function, options = (fn.original_function, fn._options) if is_compiled else (fn, Options())  # type: ignore[attr-defined]
+        options = Options()
+        if isinstance(fn, QJIT):
+            fn, options = fn.original_function, fn._options
         passes = dict(options.user_passes)
         passes["simplify"] = (*passes.get("simplify", ()), self._instrument)
         options = replace(options, user_passes=passes, keep_intermediate=False, verbose=False)
-        super().__init__(function, options)
+        super().__init__(fn, options)
         self.log = Log()
 
     def _capture(self, signature: Signature) -> Executable:
@@ -45,6 +46,8 @@ def _runs(fn: Callable[..., Any], circuit: int | None, args: Any, kwargs: Any) -
     """The circuits that a call runs, or the one with an index."""
     if is_capturing():
         raise refusal("A circuit can be inspected only from outside a compiled function")
+    if isinstance(fn, MethodType) and isinstance(fn.__func__, QJIT):
+        fn, args = fn.__func__, (fn.__self__, *args)
     watched = _Watched(fn)
     with setting(WATCHER, watched.log), qml.QueuingManager.stop_recording():
         watched(*args, **kwargs)
@@ -79,6 +82,7 @@ def draw(
     decimals: int | None = 2,
     *,
     circuit: int | None = None,
+    show_matrices: bool = True,
     **options: Any,
 ) -> Callable[..., str]:
     """A function that calls `fn`, and draws as text the circuits that the call has run.
@@ -98,11 +102,17 @@ def draw(
     0: ──RX(0.00)─┤
     1: ──RX(0.50)─┤  <Z>
     """
-    text_of = partial(qml.drawer.tape_text, show_all_wires=show_all_wires, decimals=decimals)
+    options |= {"show_all_wires": show_all_wires, "decimals": decimals, "show_matrices": False}
 
     def drawing(*args: Any, **kwargs: Any) -> str:
-        runs = _runs(fn, circuit, args, kwargs)
-        return "\n\n".join(text_of(r.tape, _wire_order(r, wire_order), **options) for r in runs)
+        cache: dict[str, Any] = {"tape_offset": 0, "matrices": []}  # numbers them across circuits
+        blocks = [
+            qml.drawer.tape_text(run.tape, _wire_order(run, wire_order), cache=cache, **options)
+            for run in _runs(fn, circuit, args, kwargs)
+        ]
+        if show_matrices and cache["matrices"]:
+            blocks.append("\n".join(f"M{k} = \n{m}" for k, m in enumerate(cache["matrices"])))
+        return "\n\n".join(blocks)
 
     return drawing
 

@@ -53,6 +53,8 @@ def _statements(op: Any) -> Iterator[_Statement]:
     elif op.has_decomposition:
         for part in op.decomposition():
             yield from _statements(part)
+    elif op.has_matrix and not isinstance(op, qml.QubitUnitary):
+        yield from _statements(qml.QubitUnitary(op.matrix(), op.wires))
     else:
         raise refusal(f"OpenQASM has no gate for {op.name}, which has no decomposition", ValueError)
 

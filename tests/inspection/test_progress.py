@@ -33,6 +33,13 @@ def test_every_index_is_visited_in_order(bounds, capsys):
     assert last_counts(capsys) == [f"{total}/{total}" if total else "0it"]
 
 
+def test_bad_bounds_are_refused():
+    with pytest.raises(RuntimeError, match=r"test_progress.py:\d+: The step of a for_loop is zero"):
+        checksum(0, 3, 0)
+    with pytest.raises(TypeError, match="bounds must be integers"):
+        checksum(0, 2.5, 1)
+
+
 def test_python_is_called_between_chunks_only(monkeypatch):
     shown = []
     monkeypatch.setattr(ProgressBar, "_show", lambda _, done, total: shown.append(done))

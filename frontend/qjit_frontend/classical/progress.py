@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
-from qjit_frontend.classical.staging import stage_for, stage_while
+from qjit_frontend.classical.staging import as_bound, stage_for, stage_while
 from qjit_frontend.tracing import is_capturing
 
 _SECONDS_PER_CHUNK = 0.2
@@ -46,6 +46,8 @@ class ProgressBar(threading.local):
         That is the same one only at the end.
         """
         start, stop, step, index = map(int, numbers)
+        if step == 0:  # the loop itself raises
+            return np.int64(index)
         indices = range(start, stop, step)
         done = len(range(start, index, step))
         self._show(done, len(indices))
@@ -59,6 +61,7 @@ class ProgressBar(threading.local):
 
     def stage_for(self, bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
         """As `staging.stage_for`."""
+        bounds = [as_bound(bound) for bound in bounds]
 
         def run_chunk(carried: Any) -> Any:
             _, low, state = carried

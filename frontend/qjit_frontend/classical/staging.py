@@ -64,7 +64,7 @@ def _trace_body(
     return traced, inits, tuple(wider)
 
 
-def _bound(value: Any) -> Any:
+def as_bound(value: Any) -> Any:
     aval = jax.typeof(value)
     if aval.shape or aval.dtype.kind not in "iub":
         raise refusal(f"A loop's bounds must be integers, not {aval.str_short()}", TypeError)
@@ -75,7 +75,7 @@ def stage_for(bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any
     """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step."""
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
-    bounds = [_bound(bound) for bound in bounds]
+    bounds = [as_bound(bound) for bound in bounds]
     traced, inits, results = _trace_body(body, [_INDEX], state)
     final = for_loop_p.bind(*bounds, *traced.closure, *inits, body=traced.function, results=results)
     return thaw(traced.out_tree, final)

@@ -2,9 +2,10 @@
 
 const LARGEST_TABLE = 4e6; // cells; longer stretches are first split in two
 
-// Values and labels are renumbered by every pass, and nesting changes the indentation.
+// Values and labels are renumbered by every pass, and nesting changes the indentation. But that is
+// all that tells one closing brace from another.
 function comparable(row) {
-  return row.trim().replace(/[%^][\w.]+|^[\w.]+:/g, "%");
+  return row.trim() === "}" ? row : row.trim().replace(/[%^][\w.]+|^[\w.]+:/g, "%");
 }
 
 // Appends the index pairs of a longest common subsequence.

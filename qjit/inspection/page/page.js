@@ -297,7 +297,8 @@ function describeMatches() {
     return [`${lineName(state.line)}: ${count(nodes.length, "line")}`, nodes];
   }
   const before = predecessor(state.stage);
-  if (!state.diff) return ["Click an op for its source line, or a value for its uses.", []];
+  const ops = languageOf(current()) === "mlir" ? "an op for its source line, or " : "";
+  if (!state.diff) return [`Click ${ops}a value for its uses.`, []];
   if (!before) return ["This is the first stage in its language, so all of it is new.", []];
   const total = (kind) => state.shown.filter(({ change }) => change === kind).length;
   const starts = state.shown.filter(({ change }, k) => change && !state.shown[k - 1]?.change);
