@@ -137,6 +137,7 @@ def grad(
         argnums: The position of the argument that varies, by default 0. A list gives a tuple.
         has_aux: `fn` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
+    >>> from qjit import grad, qjit
     >>> float(qjit(grad(lambda x: x**3))(2.0))
     12.0
     """
@@ -153,6 +154,7 @@ def value_and_grad(
 ) -> Function:
     """As `grad`, but gives `(value, gradient)`, or `((value, aux), gradient)`, from one run.
 
+    >>> from qjit import qjit, value_and_grad
     >>> [float(v) for v in qjit(value_and_grad(lambda x: x**3))(2.0)]
     [8.0, 12.0]
     """
@@ -171,6 +173,8 @@ def jacobian(
     Each result is replaced by the structure of the arguments, and each block has the result's shape
     followed by the argument's. It is found by rows or by columns, whichever is cheaper.
 
+    >>> import jax.numpy as jnp
+    >>> from qjit import jacobian, qjit
     >>> qjit(jacobian(lambda x: jnp.array([x, x**2])))(3.0).tolist()
     [1.0, 6.0]
     """
@@ -186,6 +190,8 @@ def hessian(
 ) -> Function:
     """The Jacobian of a function's Jacobian, with the options of `grad`; "fd" steps by 1e-5.
 
+    >>> import jax.numpy as jnp
+    >>> from qjit import hessian, qjit
     >>> qjit(hessian(lambda x: x[0] * x[1] ** 2))(jnp.array([1.0, 3.0])).tolist()
     [[0.0, 6.0], [6.0, 2.0]]
     """
@@ -226,6 +232,7 @@ def jvp(
 
     There is a tangent for each argument in `argnums`: by default, for as many as are given.
 
+    >>> from qjit import jvp
     >>> [float(v) for v in jvp(lambda x, y: x * y, [2.0, 3.0], [1.0, 0.5], argnums=[0, 1])]
     [6.0, 4.0]
     """
@@ -246,6 +253,7 @@ def vjp(
 ) -> Any:
     """`f(*params)` and the gradient of its product with `cotangents`, with the options of `grad`.
 
+    >>> from qjit import vjp
     >>> value, (dx, dy) = vjp(lambda x, y: x * y, [2.0, 3.0], [10.0], argnums=[0, 1])
     >>> float(value), float(dx), float(dy)
     (6.0, 30.0, 20.0)
