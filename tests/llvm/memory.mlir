@@ -1,11 +1,11 @@
 // RUN: qjit-opt %s -p llvm | filecheck %s
 
-// Only a small buffer that gets no other owner goes on the stack.
+// Only a small buffer that gets no other owner goes on the stack. A result is made in place.
 // CHECK-LABEL: define internal ptr @user.main(
 // CHECK-NEXT: entry:
 // CHECK-NEXT: alloca [32 x i8]
 // CHECK: %[[LARGE:.*]] = call ptr @qjit_alloc(ptr %ctx, i64 8000000)
-// CHECK-NEXT: %[[RETURNED:.*]] = call ptr @qjit_alloc(ptr %ctx, i64 32)
+// CHECK-NEXT: %[[RETURNED:.*]] = load ptr, ptr %results
 // CHECK-NEXT: call ptr @qjit_alloc(ptr %ctx, i64 32)
 // CHECK: call void @qjit_free(ptr %ctx, ptr %[[LARGE]])
 // CHECK: ret ptr %[[RETURNED]]

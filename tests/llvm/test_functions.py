@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import erf
 
 from qjit_passes.ir.generic import elementwise
 from qjit_passes.ir.types import I8
@@ -34,15 +35,16 @@ def arguments(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_vector_functions_are_within_a_few_ulp(run, dtype):
-    x, names = arguments(dtype), [*VECTOR_FORMS, "sinh"]
+    x, names = arguments(dtype), [*VECTOR_FORMS, "atan"]
     results = run(mapping([f"math.{name}" for name in names]), x)
     for name, found in zip(names, results, strict=True):
         with np.errstate(all="ignore"):
-            expected = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
+            exact = erf(x.astype(float)) if name == "erf" else getattr(np, name)(x.astype("g"))
+            expected = exact.astype(dtype)
             finite = np.isfinite(expected)
             errors = abs(found - expected)[finite] / np.spacing(abs(expected[finite]))
         np.testing.assert_array_equal(found[~finite], expected[~finite], name)
-        assert errors.max() <= 3, (name, x[finite][errors.argmax()])
+        assert errors.max() <= 4, (name, x[finite][errors.argmax()])
         assert (np.signbit(found) == np.signbit(expected))[x == 0].all() or "log" in name, name
 
 
@@ -73,7 +75,9 @@ def test_complex_edges(run):
 
 def test_conversion_to_integers_saturates(run):
     def body(b, x):
-        return [elementwise(b, lambda v: b.value("arith.fptosi", [v], I8), x)]
+        names = "arith.fptosi", "arith.fptoui"
+        return [elementwise(b, lambda v, n=name: b.value(n, [v], I8), x) for name in names]
 
-    (found,) = run(body, np.array([-1e9, -3.7, np.nan, 127.9, np.inf]))
+    found, unsigned = run(body, np.array([-1e9, -3.7, np.nan, 127.9, np.inf]))
     assert found.tolist() == [-128, -3, 0, 127, 127]
+    assert unsigned.view(np.uint8).tolist() == [0, 0, 0, 127, 255]

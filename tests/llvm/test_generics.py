@@ -113,7 +113,7 @@ def test_accumulating_stores_lose_nothing(run, any_vectors):
     np.testing.assert_allclose(bins, np.bincount(picks, x))
 
 
-@pytest.mark.parametrize("shape", [(600_013,), (1001, 777), (3, 400_001)])
+@pytest.mark.parametrize("shape", [(1_200_013,), (1001, 1277), (3, 400_001)])
 def test_large_generics_are_shared_among_threads(run, shape):
     x = random(shape, float)
 
@@ -121,10 +121,17 @@ def test_large_generics_are_shared_among_threads(run, shape):
         def element(value):
             return b.value("math.tanh", [(Scalar(b, value) * 2).value])
 
-        return tabulate(b, shape, [whole(array)], element), reduce(b, array, (1,), "arith.addf", 0)
+        turned = Operand(array, tuple(reversed(range(x.ndim))))
+        return [
+            tabulate(b, shape[::-1], [turned], element),
+            reduce(b, array, (1,), "arith.addf", 0),
+            reduce(b, array, (0, 1), "arith.addf", 5),
+            reduce(b, array, (0, 1), "arith.minimumf", np.inf),
+        ]
 
-    mapped, sums = run(body, x)
-    np.testing.assert_allclose(mapped, np.tanh(2 * x))
+    mapped, sums, total, least = run(body, x)
+    np.testing.assert_allclose([*total, *least], [5 + x.sum(), x.min()])
+    np.testing.assert_allclose(mapped, np.tanh(2 * x.T))
     np.testing.assert_allclose(sums, x.sum(1) if x.ndim > 1 else x, atol=1e-9)
 
 

@@ -39,6 +39,7 @@ def _define_entry(unit: Unit, plan: Plan) -> None:
     """`qjit_main` takes its arguments, and places for its results, as arrays of addresses."""
     e, signature = Emitter(unit, plan), plan.entry.function_type
     inputs, outputs = e.pointer("%arguments"), e.pointer("%results")
+    e.results = outputs
     arguments = [access.load_term(inputs, "ptr", i) for i in range(len(signature.inputs))]
     results = [access.load_term(outputs, "ptr", i) for i in range(len(signature.outputs))]
     call_on_memory(e, plan.entry, arguments, results)

@@ -1,7 +1,7 @@
 """Rules for `scf` and `func`.
 
-A function takes the context, an address for its results, and its arguments. A lone result that
-is one term is returned instead.
+A function takes the context, the program's table of results, an address for its own results, and
+its arguments. A lone result that is one term is returned instead.
 """
 
 import re
@@ -37,14 +37,16 @@ def define_function(unit: Unit, plan: Plan, function: FuncOp) -> None:
     e = Emitter(unit, plan, optimised=function in plan.optimised)
     block, returned = function.body.block, _returned(function.function_type.outputs.data)
     arguments = [e.parameter(argument.type) for argument in block.args]
-    out = e.pointer("%out")
+    e.results, out = e.pointer("%results"), e.pointer("%out")
     results = e.run(block, arguments)
     if returned == "void":
         for i, result in enumerate(results):
             access.store(result, access.advance(out, _SLOT * i))
     e.line("ret void" if returned == "void" else f"ret {results[0]}")
     attributes = "hot" + " noinline" * ("noinline" in function.attributes) if e.optimised else COLD
-    definition = e.definition([str(p) for p in parts(e.context, out, *arguments)], attributes)
+    definition = e.definition(
+        [str(p) for p in parts(e.context, e.results, out, *arguments)], attributes
+    )
     unit.definitions.append(
         f"define internal {returned} {_symbol(function.sym_name.data)}{definition}"
     )
@@ -55,9 +57,11 @@ def call_function(e: Emitter, callee: FuncOp, arguments: Sequence[Value]) -> lis
     hint = "alwaysinline" * (e.optimised and callee in e.plan.inlined)
     returned = _returned(results)
     if returned != "void":
-        return [e.invoke(name, returned, parts(e.context, e.pointer(), *arguments), hint)]
+        return [
+            e.invoke(name, returned, parts(e.context, e.results, e.pointer(), *arguments), hint)
+        ]
     with e.scratch(_SLOT * len(results)) as out:
-        e.invoke(name, returned, parts(e.context, out, *arguments), hint)
+        e.invoke(name, returned, parts(e.context, e.results, out, *arguments), hint)
         return [access.load(access.advance(out, _SLOT * i), t) for i, t in enumerate(results)]
 
 
@@ -69,7 +73,12 @@ def call_on_memory(
     given = zip(arguments, signature.inputs, strict=True)
     values = [address if is_buffer(type) else access.load(address, type) for address, type in given]
     returned = call_function(e, callee, values)
-    for result, address, type in zip(returned, results, signature.outputs, strict=True):
+    in_place = set(e.plan.placed.values()) if callee is e.plan.entry else set()
+    for i, (result, address, type) in enumerate(
+        zip(returned, results, signature.outputs, strict=True)
+    ):
+        if i in in_place:
+            continue
         if isinstance(result, Term) and is_buffer(type):
             access.copy(result, address, bytes_of(type))
             e.call("qjit_free", "void", result)

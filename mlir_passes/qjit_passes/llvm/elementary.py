@@ -9,6 +9,9 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
+
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.code import Code
 from qjit_passes.llvm.terms import BYTES, Term, literal, vector_type
@@ -118,10 +121,11 @@ def _exponential(x: Term, lowest: float, highest: float) -> tuple[Term, Term]:
     return k, r * r * _polynomial(r, series) + r
 
 
-def _exp(x: Term) -> Term:
+def _exp(x: Term, halvings: int = 0) -> Term:
     form = _FORMATS[x.type]
     limit = (form.bias + form.mantissa + 2) * math.log(2)
     k, p = _exponential(x, -limit, limit)
+    k -= halvings
     half = k >> 1  # in two steps, which overflow and underflow as they should
     return (p + 1) * _power_of_two(half, x.type) * _power_of_two(k - half, x.type)
 
@@ -137,6 +141,41 @@ def _tanh(x: Term) -> Term:
     scale = _power_of_two(k, x.type)
     grown = scale * p + (scale - 1)
     return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def _cosh(x: Term) -> Term:
+    half = _exp(abs(x), halvings=1)
+    return half + 0.25 / half
+
+
+def _sinh(x: Term) -> Term:
+    half = _exp(abs(x), halvings=1)
+    series = [1 / math.factorial(2 * n + 3) for n in range(_FORMATS[x.type].log_terms)]
+    small = abs(x) * (x * x * _polynomial(x * x, series)) + abs(x)
+    return (abs(x) < 1).select(small, half - 0.25 / half).intrinsic("copysign", x)
+
+
+def _erf(x: Term) -> Term:
+    """Its series below 1. Above, erfc(x) exp(x**2) is a smooth function of 1/x, so it is fitted."""
+    degree = 20 if x.type == "double" else 10
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1))
+        for n in range(degree + 1)
+    ]
+    sizes = 1 / np.linspace(1 / 6, 1, 500)
+    scaled = [math.erfc(size) * math.exp(size**2) for size in sizes]
+    fit = Chebyshev.fit(1 / sizes, scaled, degree + 2)
+    fit += Chebyshev.fit(1 / sizes, scaled - fit(1 / sizes), degree + 2)  # its own rounding errors
+    offset, scale = fit.mapparms()
+    size = (abs(x) > 6).select(6, abs(x))
+    rest = _exp(-(size * size)) * _polynomial(
+        float(scale) / size + float(offset), [*cheb2poly(fit.coef)]
+    )
+    return (
+        (size < 1)
+        .select(size * _polynomial(size * size, series), 1 - rest)
+        .intrinsic("copysign", x)
+    )
 
 
 def _log(x: Term) -> Term:
@@ -163,7 +202,7 @@ def _log1p(x: Term) -> Term:
     return x.equals(0).select(x, (abs(result) < math.inf).select(corrected, result))
 
 
-def _sinusoid(name: str, x: Term) -> Term:
+def _circular(name: str, x: Term) -> Term:
     wide = x.cast("fpext", "double")
 
     def series() -> flow.Values:
@@ -173,7 +212,10 @@ def _sinusoid(name: str, x: Term) -> Term:
         odd = [(-1) ** n / math.factorial(2 * n + 1) for n in range(count + 1)]
         even = [(-1) ** n / math.factorial(2 * n) for n in range(count + 1)]
         sine, cosine = r * _polynomial(square, odd), _polynomial(square, even)
-        chosen = (quadrant & 1).equals(0).select(sine, cosine)
+        is_even = (quadrant & 1).equals(0)
+        chosen = is_even.select(sine, cosine)
+        if name == "tan":
+            return [chosen / is_even.select(cosine, -sine)]
         return [(quadrant & 2).equals(0).select(chosen, -chosen)]
 
     far = x.code.assign(f"call i1 @llvm.vector.reduce.or({abs(wide) > _LARGEST_ANGLE})")
@@ -188,8 +230,12 @@ VECTOR_FORMS: dict[str, Callable[[Term], Term]] = {
     "tanh": _tanh,
     "log": _log,
     "log1p": _log1p,
-    "sin": lambda x: _sinusoid("sin", x),
-    "cos": lambda x: _sinusoid("cos", x),
+    "sin": lambda x: _circular("sin", x),
+    "tan": lambda x: _circular("tan", x),
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "erf": _erf,
+    "cos": lambda x: _circular("cos", x),
 }
 
 

@@ -52,6 +52,8 @@ class Emitter(Code):
         self.plan = plan
         self.optimised = optimised
         self.context = self.pointer("%ctx")
+        self.results = self.pointer()
+        """The addresses at which the program's caller wants its results, where they are known."""
         self.values: dict[SSAValue, Any] = {}
         self.off_heap: set[str] = set()
         """The addresses of allocations that need no free."""
@@ -151,7 +153,9 @@ class Emitter(Code):
         if size >= 2**63:
             assert isinstance(buffer.owner, Operation)
             raise error_at(buffer.owner, f"An array of {size} bytes is too large", MemoryError)
-        if self._fits_stack(size) and not self.plan.escapes(buffer):
+        if buffer in self.plan.placed:
+            address = access.load_term(self.results, "ptr", self.plan.placed[buffer])
+        elif self._fits_stack(size) and not self.plan.escapes(buffer):
             address = self.pointer(self.alloca(max(size, 1)))
             self.off_heap.add(address.text)
         else:

@@ -58,7 +58,7 @@ def in_parallel(
         item = access.load_term(shared, "i64") + Term(task, "i64", "%item")
         body(task, item, *regroup(inner, values))
         task.line("ret void")
-        definition = task.definition([str(shared), "i64 %item", "i64 %thread"], "" if hot else COLD)
+        definition = task.definition([str(shared), "i64 %item"], "" if hot else COLD)
         function = e.pointer(e.unit.define("task", "void", definition))
         e.unit.imports["qjit_parallel_for"] = None
         e.unit.declare("qjit_parallel_for", "void", ["ptr", "ptr", "i64"], "nounwind")

@@ -5,6 +5,7 @@ in registers through the loops that do not move it.
 """
 
 import math
+from functools import partial
 
 from xdsl.ir import Operation, SSAValue
 
@@ -18,12 +19,22 @@ from qjit_passes.llvm.terms import FLOATS, Term, Value, literal, parts, regroup
 _UNPOLLED_WORK = 1 << 24
 
 
-def _identity(e: Emitter, op: Operation) -> Term:
+def identity_of(e: Emitter, op: Operation) -> Term:
+    """The value, for each part of its type, that a combining op leaves unchanged."""
     type, number = access.scalar_type(op.results[0].type), COMBINERS[op.name][1]
     if type not in FLOATS and math.isinf(number):
         half = 1 << (int(type[1:]) - 1)
         number = -half if number < 0 else half - 1
     return literal(e, type, number)
+
+
+def combine(e: Emitter, op: Operation, first: Value, second: Value) -> Value:
+    """Emits a combining op on other operands than its own."""
+    saved = {value: e.values[value] for value in op.operands if value in e.values}
+    e.bind(op.operands, [first, second])
+    e.emit(op)
+    e.values.update(saved)
+    return e[op.results[0]]
 
 
 def _pad(term: Term, used: int, lanes: int, filler: Term) -> Term:
@@ -50,7 +61,8 @@ class Nest:
 
     def __init__(self, e: Emitter, generic: Generic, loops: list[Loop]) -> None:
         self.e, self.generic, self.loops = e, generic, loops
-        self.polls = True
+        self.share: tuple[Term, int] | None = None
+        """The start and length of the part of the outermost loop that this thread does."""
         self.lanes = max((loop.lanes for loop in loops), default=1)
         count = len(generic.inputs)
         self.depths = [
@@ -88,26 +100,9 @@ class Nest:
         self._enter([], {})
 
     def emit_share(self, item: Term, length: int) -> None:
-        """Emits one of the equal parts of the outermost loop, which every output must move with."""
-        loop, self.polls = self.loops[0], False
-        rest = loop.extent % loop.lanes
-        whole = loop.extent - rest
-        start = item * length
-        stop = (start + length).intrinsic("smin", whole)
-
-        def once(lanes: int, index: Term) -> flow.Values:
-            self._enter([index.ramp(lanes, 1)], {})
-            return ()
-
-        def step(index: Term) -> tuple[Term, flow.Values]:
-            once(loop.lanes, index)
-            following = index + loop.lanes
-            return following < stop, [following]
-
-        self._run_steps([])
-        flow.repeat(self.e, [start], step)
-        if rest:
-            flow.branch(stop.equals(whole), lambda: once(rest, self.e.integer(whole)), tuple)
+        """Emits one of the equal parts of the outermost loop."""
+        self.share = item * length, length
+        self.emit()
 
     def _run_steps(self, indices: list[Term]) -> None:
         """Emits the loads and ops that need these loops and no others."""
@@ -152,18 +147,9 @@ class Nest:
     def _start(self, output: int, indices: list[Term]) -> Value:
         if output not in self.partial:
             return self._load(output, indices)
-        identity = _identity(self.e, self.partial[output]).widen(self.lanes)
+        identity = identity_of(self.e, self.partial[output]).widen(self.lanes)
         model = self.e.parameter(self.generic.body.args[output].type)
         return regroup([identity, identity], [model])[0]
-
-    def _combine(self, output: int, old: Value, other: Value) -> Value:
-        """Emits an output's combining op on other operands than its own."""
-        e, op, accumulator = self.e, self.partial[output], self.generic.body.args[output]
-        (source,) = (value for value in op.operands if value is not accumulator)
-        saved, e[source], e[accumulator] = e[source], other, old
-        e.emit(op)
-        e[source] = saved
-        return e[op.results[0]]
 
     def _update(self, indices: list[Term], held: dict[int, Value]) -> dict[int, Value]:
         used = max((index.lanes for index in indices), default=1)
@@ -174,21 +160,21 @@ class Nest:
                 continue
             op = self.partial[i]
             (new,) = (self.e[v] for v in op.operands if v is not self.generic.body.args[i])
-            padded = [_pad(term, used, self.lanes, _identity(self.e, op)) for term in parts(new)]
-            updated[i] = self._combine(i, held[i], regroup(padded, [new])[0])
+            padded = [_pad(term, used, self.lanes, identity_of(self.e, op)) for term in parts(new)]
+            updated[i] = combine(self.e, op, held[i], regroup(padded, [new])[0])
         return updated
 
     def _finish(self, output: int, indices: list[Term], value: Value) -> None:
         if output in self.partial:
             op = self.partial[output]
-            folded = [_fold(term, op, _identity(self.e, op)) for term in parts(value)]
-            value = self._combine(output, self._load(output, indices), regroup(folded, [value])[0])
+            folded = [_fold(term, op, identity_of(self.e, op)) for term in parts(value)]
+            value = combine(self.e, op, self._load(output, indices), regroup(folded, [value])[0])
         access.store(value, *self._place(output, indices))
 
     def _loop(self, indices: list[Term], held: dict[int, Value]) -> dict[int, Value]:
         loop, *inner = self.loops[len(indices) :]
         inside = math.prod(x.extent for x in inner)
-        polls = self.polls and inside >= 256 and inside * loop.extent > _UNPOLLED_WORK
+        polls = self.share is None and inside >= 256 and inside * loop.extent > _UNPOLLED_WORK
 
         def once(lanes: int, index: Term, *carried: Value) -> list[Value]:
             if polls:
@@ -197,11 +183,25 @@ class Nest:
             updated = self._enter([*indices, index.ramp(lanes, 1)], state)
             return [updated[i] for i in held]
 
+        if loop.unrolled and (indices or self.share is None):
+            for index in range(loop.extent):
+                held = self._enter([*indices, self.e.integer(index)], held)
+            return held
         rest = loop.extent % loop.lanes
-        whole = loop.extent - rest
-        carried = flow.counted(
-            self.e, whole, [*held.values()], lambda *values: once(loop.lanes, *values), loop.lanes
-        )
-        if rest:
-            carried = once(rest, self.e.integer(whole), *carried)
-        return dict(zip(held, carried, strict=True))
+        whole, carried = loop.extent - rest, [*held.values()]
+
+        def tail() -> flow.Values:
+            return once(rest, self.e.integer(whole), *carried) if rest else carried
+
+        if indices or self.share is None:
+            carried = [*flow.counted(self.e, whole, carried, partial(once, loop.lanes), loop.lanes)]
+            return dict(zip(held, tail(), strict=True))
+        start, length = self.share
+        stop = (start + length).intrinsic("smin", whole)
+
+        def step(index: Term, *values: Value) -> tuple[Term, flow.Values]:
+            updated, following = once(loop.lanes, index, *values), index + loop.lanes
+            return following < stop, [following, *updated]
+
+        carried = [*flow.repeat(self.e, [start, *carried], step)[1:]]
+        return dict(zip(held, flow.branch(stop.equals(whole), tail, lambda: carried), strict=True))

@@ -1,15 +1,17 @@
 """What the emitter must know in advance: how often ops run, and which buffers outlive a frame."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from qjit_passes.ir.attributes import attribute, error_at
 from qjit_passes.ir.control import trip_count
-from qjit_passes.ir.effects import aliased_by, escaping_from
+from qjit_passes.ir.effects import aliased_by, allocated_by, escaping_from
 from qjit_passes.ir.generic import Generic
-from qjit_passes.ir.module import Functions, is_call, is_public, walk
+from qjit_passes.ir.module import Functions, is_call, is_public, terminator, walk
+from qjit_passes.ir.types import is_buffer
 
 HOT = 4096
 """Below this many scalar operations in a call, slow code is lost in the cost of the call."""
@@ -71,6 +73,27 @@ class Plan:
                 is_leaf = not self._callees[function]
                 if is_leaf and size <= _LARGEST_INLINED and "noinline" not in function.attributes:
                     self.inlined.add(function)
+        self.placed: dict[SSAValue, int] = {}
+        """Buffers that are made directly in the caller's memory for the result of that number."""
+        self._call_sites = Counter(f for callees in self._callees.values() for f in callees)
+        for number, result in enumerate(terminator(entry.body.block).operands):
+            self._place(result, number)
+
+    def _place(self, buffer: SSAValue, number: int) -> None:
+        """Follows a result back to where it is made, as long as it goes nowhere else."""
+        if not (isinstance(buffer, OpResult) and is_buffer(buffer)):
+            return
+        if sum(self._lets_out(use.operation, use.index) for use in buffer.uses) > 1:
+            return
+        op = buffer.op
+        if op.name == "memory.reshape":
+            self._place(op.operands[0], number)
+        elif op.name == "func.call":
+            callee = self.functions.callee(op)
+            if self._call_sites[callee] == 1:
+                self._place(terminator(callee.body.block).operands[buffer.index], number)
+        elif buffer in allocated_by(op):
+            self.placed[buffer] = number
 
     def _visit(self, function: FuncOp) -> None:
         if function in self._finished:
@@ -122,7 +145,7 @@ class Plan:
     def _lets_out(self, op: Operation, position: int) -> bool:
         if op.name == "linalg.generic":
             return False
-        if op.name == "func.call":
+        if is_call(op):
             return self.escapes(self.functions.callee(op).body.block.args[position])
         buffer = op.operands[position]
         return (

@@ -13,7 +13,7 @@ from qjit_passes.ir.types import is_array
 from qjit_passes.llvm import elementary
 from qjit_passes.llvm.access import scalar_type
 from qjit_passes.llvm.emitter import RULES, Emitter, rule
-from qjit_passes.llvm.terms import BYTES, Pair, Term, Value, literal, vector_type
+from qjit_passes.llvm.terms import BYTES, Pair, Term, Value, literal
 
 _INSTRUCTIONS = {
     **{"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem", "divf": "fdiv"},
@@ -93,9 +93,11 @@ def _index_cast(e: Emitter, op: Operation) -> Term:
 def _saturate(e: Emitter, op: Operation) -> Term:
     """As in JAX: the nearest integer that the type has, and 0 for NaN."""
     x, type = e[op.operands[0]], scalar_type(op.results[0].type)
-    name = op.name.removeprefix("arith.")
-    text = e.assign(f"call {vector_type(type, x.lanes)} @llvm.{name}.sat({x})")
-    return Term(e, type, text, x.lanes)
+    count = 1 << int(type[1:])
+    low = -count // 2 if op.name == "arith.fptosi" else 0
+    result = x.cast(op.name.removeprefix("arith."), type)  # LLVM's own saturation is not vectorised
+    result = (x >= float(low + count)).select(~low, result)
+    return (x > float(low)).select(result, x.compare("uno", x).select(0, result.like(low)))
 
 
 @rule("arith.cmpi", "arith.cmpf")

@@ -35,8 +35,10 @@ COMBINERS: dict[str, tuple[str, float]] = {
 
 _CALL_WEIGHT = 20
 _LIGHT = 24  # a body of less weight is run on several registers at once
+_FEW = 4  # points
 _CACHED_WORK = 1 << 16
 _CACHED_ROWS = 256
+_FAR = 512  # elements between lanes, from which each is on a page of its own
 
 
 class Loop(NamedTuple):
@@ -45,6 +47,7 @@ class Loop(NamedTuple):
     strides: tuple[int, ...]
     """For each operand, in elements."""
     lanes: int = 1
+    unrolled: bool = False
 
 
 def weight(generic: Generic) -> int:
@@ -169,11 +172,7 @@ def _vector_cost(generic: Generic, loop: Loop, lanes: int) -> float:
     return weight(generic) / min(lanes, loop.extent) + gathers + scatters + folds
 
 
-def schedule(generic: Generic, vector_bytes: int | None) -> list[Loop]:
-    """The loops, outermost first. At most one has lanes, and none without `vector_bytes`."""
-    loops = _loops(generic)
-    if not (vector_bytes and loops and _stores_commute(generic)):
-        return loops
+def _vectorised(generic: Generic, loops: list[Loop], vector_bytes: int) -> list[Loop]:
     values = [*generic.body.args, *(result for op in generic.steps for result in op.results)]
     sizes = [bytes_of(real_type(element_of(v))) for v in values if v.type != INDEX]
     lanes = vector_bytes // max([4, *sizes])
@@ -194,7 +193,26 @@ def schedule(generic: Generic, vector_bytes: int | None) -> list[Loop]:
         return [*others, vector]
     if is_summed(chosen):
         return [*outer, *sums, vector]
+    # A transpose reads a cache line for each lane. Use those lines up before moving on.
+    for loop in outer if generic.work > _CACHED_WORK and not sums else ():
+        if any(
+            mine == 1 and s >= _FAR for mine, s in zip(loop.strides, chosen.strides, strict=True)
+        ):
+            return [*(x for x in outer if x is not loop), vector, loop]
     # Summing innermost keeps the totals in registers, but walks down columns.
     if generic.work <= _CACHED_WORK or math.prod(loop.extent for loop in sums) <= _CACHED_ROWS:
         return [*outer, vector, *sums]
     return [*others, vector]
+
+
+def schedule(generic: Generic, vector_bytes: int | None) -> list[Loop]:
+    """The loops, outermost first. At most one has lanes; without `vector_bytes`, all are plain."""
+    loops = _loops(generic)
+    if not (vector_bytes and loops):
+        return loops
+    # A few elements are best kept as scalars: they come from scalar code and go back to it.
+    if generic.work > _FEW and _stores_commute(generic):
+        loops = _vectorised(generic, loops, vector_bytes)
+    last = loops[-1]
+    unrolled = last.lanes == 1 and last.extent <= _FEW and weight(generic) < _LIGHT
+    return [*loops[:-1], last._replace(unrolled=unrolled)]

@@ -1,0 +1,60 @@
+"""Shares the outermost loop of a large generic among threads.
+
+The shares depend on the shapes alone, so results do not depend on the number of threads.
+"""
+
+from xdsl.ir import Operation, SSAValue
+
+from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.types import bytes_of, size_of
+from qjit_passes.llvm import access, flow
+from qjit_passes.llvm.emitter import Emitter
+from qjit_passes.llvm.kernels import in_parallel
+from qjit_passes.llvm.nest import Nest, combine, identity_of
+from qjit_passes.llvm.schedule import Loop, combiner, weight
+from qjit_passes.llvm.terms import Term, Value, regroup
+
+# In units of a body's weight.
+_SHARE = 1 << 19  # about twenty microseconds
+_LARGEST_SHARE = 1 << 25  # Ctrl-C must wait for many of them
+
+
+def _total_of(generic: Generic) -> Operation | None:
+    """The combining op, if the generic reduces everything to one number."""
+    is_total = len(generic.outputs) == 1 and size_of(generic.outputs[0].array) == 1
+    return combiner(generic, 0) if is_total else None
+
+
+def emit_on_threads(e: Emitter, generic: Generic, loops: list[Loop], used: list[SSAValue]) -> bool:
+    """Emits a generic that uses these values, unless threads cannot help."""
+    cost, outer, total = generic.work * weight(generic), loops[0], _total_of(generic)
+    trips = outer.extent // outer.lanes
+    if cost < 4 * _SHARE or trips < 2 or cost // trips > _LARGEST_SHARE:
+        return False
+    stores = any(op.name == "memref.store" for op in generic.steps)
+    if stores or not generic.outputs or not (total or all(outer.strides[len(generic.inputs) :])):
+        return False
+    steps = max(1, _SHARE * trips // cost)
+    items, values = -(-trips // steps), [e[value] for value in used]
+    output, element = generic.op.operands[-1], generic.accumulators[0].type
+
+    def share(task: Emitter, item: Term, *names: Value) -> None:
+        task.bind(used, names)
+        if total:
+            task[output] = access.advance(task[output], item * bytes_of(element))
+            (start,) = regroup([identity_of(task, total)] * 2, [task.parameter(element)])
+            access.store(start, task[output])
+        Nest(task, generic, loops).emit_share(item, steps * outer.lanes)
+
+    if not total:
+        in_parallel(e, values, items, True, share)
+        return True
+    with e.scratch(items * bytes_of(element)) as subtotals:
+
+        def add(item: Term, so_far: Value) -> flow.Values:
+            return [combine(e, total, so_far, access.load(subtotals, element, item))]
+
+        values[used.index(output)] = subtotals
+        in_parallel(e, values, items, True, share)
+        access.store(flow.counted(e, items, [access.load(e[output], element)], add)[0], e[output])
+    return True
