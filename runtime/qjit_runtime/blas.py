@@ -96,7 +96,7 @@ def _open(provider: str) -> tuple[str, Lookup]:
 
 
 def _in_library(library: ctypes.CDLL, symbol: str) -> int | None:
-    return ctypes.cast(getattr(library, symbol, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(library, symbol, 0), ctypes.c_void_p).value
 
 
 def _call(address: int, result: type | None, *arguments: bytes | int | np.ndarray) -> float:

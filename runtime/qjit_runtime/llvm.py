@@ -160,7 +160,7 @@ def emit_object(text: str) -> bytes:
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
-    """Loads what `emit_object` gave. The result maps `exports` to addresses, valid while it is alive.
+    """Loads what `emit_object` gave. The result maps `exports` to addresses while it lives.
 
     Symbols that are not among `imports` come from the process.
     """

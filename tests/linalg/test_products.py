@@ -9,10 +9,11 @@ import pytest
 
 import qjit
 
-SIZES = dict(a=3, b=5, i=47, j=53, k=59, m=8, n=9, v=3000, u=1)
-PRODUCTS = """v,v-> ij,j->i ji,j->i i,ij->j i,j->ij vu,u->v ik,kj->ij ki,kj->ij ik,jk->ij ki,jk->ji
+SIZES = {"a": 3, "b": 5, "i": 47, "j": 53, "k": 59, "m": 8, "n": 9, "v": 3000, "u": 1}
+FORMULAS = """v,v-> ij,j->i ji,j->i i,ij->j i,j->ij vu,u->v ik,kj->ij ki,kj->ij ik,jk->ij ki,jk->ji
     aik,akj->aij iak,kaj->aij aik,kj->aij aij,aj->ai av,av->a va,va->a imn,njm->ij
-    mian,nbja->mbij abm,amn->abn vab,vb->va ab,bm->am""".split()
+    mian,nbja->mbij abm,amn->abn vab,vb->va ab,bm->am"""
+PRODUCTS = FORMULAS.split()
 
 
 def operands(formula, dtype):

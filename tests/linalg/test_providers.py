@@ -91,7 +91,8 @@ void dgemv_(char *mode, int *m, int *n, double *alpha, double *a, int *lda, doub
             double *beta, double *y, int *dy) {
     int one = 1;
     for (int i = 0; i < (*mode == 'N' ? *m : *n); i++)
-        y[i * *dy] += *mode == 'N' ? ddot_(n, a + i, lda, x, dx) : ddot_(m, a + i * *lda, &one, x, dx);
+        y[i * *dy] += *mode == 'N' ? ddot_(n, a + i, lda, x, dx)
+                                   : ddot_(m, a + i * *lda, &one, x, dx);
 }
 """
 

@@ -26,6 +26,7 @@ from qjit_frontend.lowering.conversion import from_index
 from qjit_frontend.lowering.engine import Scope, rule
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.types import shape_of, size_of
 
 
 @routine("cholesky")
@@ -63,7 +64,8 @@ def _lu(a: Array) -> list[Array]:
 
 @rule("lu_pivots_to_permutation")
 def _permutation(scope: Scope, equation: JaxprEqn, pivots: SSAValue) -> SSAValue:
-    b, aval, count = scope.b, equation.outvars[0].aval, equation.invars[0].aval.shape[-1]
+    aval: Any = equation.outvars[0].aval
+    b, count = scope.b, shape_of(pivots)[-1]
     batch, size = aval.shape[:-1], aval.shape[-1]
     order = arrays.from_indices(b, aval.shape, lambda *at: from_index(b, at[-1], aval.dtype).value)
 
@@ -73,7 +75,7 @@ def _permutation(scope: Scope, equation: JaxprEqn, pivots: SSAValue) -> SSAValue
         first, second = b.load(order, [*row, i]), b.load(order, [*row, j.value])
         return [b.store(first, b.store(second, order, [*row, i]), [*row, j.value])]
 
-    return arrays.repeat(b, equation.invars[0].aval.size, [order], swap)[0]
+    return arrays.repeat(b, size_of(pivots), [order], swap)[0]
 
 
 @routine("geqrf")

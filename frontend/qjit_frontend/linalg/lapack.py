@@ -154,7 +154,9 @@ def _of_nothing(aval: Any, primitive: str) -> Array:
     if primitive == "lu" and aval.dtype.kind == "i":
         return lax.broadcasted_iota(aval.dtype, aval.shape, aval.ndim - 1)
     if aval.size and aval.dtype.kind != "i":
-        return jnp.broadcast_to(jnp.eye(*aval.shape[-2:], dtype=aval.dtype), aval.shape)
+        return jnp.broadcast_to(
+            jnp.eye(aval.shape[-2], aval.shape[-1], dtype=aval.dtype), aval.shape
+        )
     return jnp.zeros(aval.shape, aval.dtype)
 
 
@@ -165,7 +167,8 @@ def _lower_batched(
     equation: JaxprEqn,
     *operands: SSAValue,
 ) -> Values:
-    inputs, outputs = ([v.aval for v in group] for group in (equation.invars, equation.outvars))
+    inputs: list[Any] = [atom.aval for atom in equation.invars]
+    outputs: list[Any] = [atom.aval for atom in equation.outvars]
     if inputs[0].dtype.name not in LETTERS:
         raise scope.refusal(f"'{equation.primitive.name}' does not support {inputs[0].dtype}")
     if equation.params.get("perturb_singular"):  # an option of JAX's that LAPACK lacks

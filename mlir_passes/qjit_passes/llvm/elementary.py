@@ -85,7 +85,7 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
 
 
 def _pieces(constant: Fraction, bits: int, count: int) -> list[float]:
-    """Floats that add up to a constant. All but the last are short, so their multiples are exact."""
+    """Floats that add up to a constant. All but the last are short: their multiples are exact."""
     pieces = []
     for _ in range(count - 1):
         unit = Fraction(2) ** (math.frexp(constant)[1] - bits)

@@ -87,6 +87,5 @@ def copy_strided(
     if e.optimised or math.prod(axis[0] for axis in axes) * e.plan.runs(op) < HOT:
         access.copy_strided(source, destination, element, axes)
     else:
-        outline(
-            e, [source, destination], True, lambda _, *p: access.copy_strided(*p, element, axes)
-        )
+        both = [source, destination]
+        outline(e, both, True, lambda _, x, y: access.copy_strided(x, y, element, axes))

@@ -22,7 +22,10 @@ _INSTRUCTIONS = {
 _INTRINSICS = {
     **{"arith.minsi": "smin", "arith.maxsi": "smax", "arith.minui": "umin", "arith.maxui": "umax"},
     **{"arith.minimumf": "minimum", "arith.maximumf": "maximum"},
-    **{f"math.{n}": n for n in "ceil copysign ctpop floor round roundeven sqrt trunc".split()},
+    **{
+        f"math.{n}": n
+        for n in ("ceil", "copysign", "ctpop", "floor", "round", "roundeven", "sqrt", "trunc")
+    },
 }
 _CASTS = {
     **{"arith.bitcast": "bitcast", "arith.sitofp": "sitofp", "arith.uitofp": "uitofp"},
@@ -31,14 +34,9 @@ _CASTS = {
     **{"llvm.ptrtoint": "ptrtoint", "llvm.inttoptr": "inttoptr"},
     "memref.extract_aligned_pointer_as_index": "ptrtoint",
 }
-LIBRARY_CALLS = {
-    "math.powf": "pow",
-    **{
-        f"math.{name}": name
-        for name in """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf exp exp2 expm1 log
-            log1p log2 sin sinh tan tanh""".split()
-    },
-}
+_C_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf exp exp2 expm1 log log1p
+    log2 sin sinh tan tanh"""
+LIBRARY_CALLS = {"math.powf": "pow", **{f"math.{name}": name for name in _C_FUNCTIONS.split()}}
 
 
 def enter_formulas(formulas: Mapping[str, Callable[..., Value]]) -> None:

@@ -35,9 +35,9 @@ _EVALUATE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("arith.maxsi", "arith.maxui"), max),
     **dict.fromkeys(("arith.divsi", "arith.divui"), _quotient),
     **dict.fromkeys(("arith.remsi", "arith.remui"), lambda x, y: x - y * _quotient(x, y)),
-    **{f"arith.{n}": _same for n in "index_cast extsi extui trunci extf truncf".split()},
+    **{f"arith.{n}": _same for n in ("index_cast", "extsi", "extui", "trunci", "extf", "truncf")},
     **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _same),
-    **{f"math.{n}": getattr(np, n) for n in "ceil floor sqrt sin cos exp log".split()},
+    **{f"math.{n}": getattr(np, n) for n in ("ceil", "floor", "sqrt", "sin", "cos", "exp", "log")},
     "arith.divf": operator.truediv,
     "arith.andi": operator.and_,
     "arith.ori": operator.or_,
@@ -51,12 +51,12 @@ _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le",
 
 # The operand that leaves the other unchanged. -0.0 + 0.0 is 0.0, so floats keep their `+ 0.0`.
 _RIGHT_IDENTITIES: dict[str, float] = {
-    **{f"arith.{n}": 0 for n in "addi subi ori xori shli shrsi shrui".split()},
-    **{f"arith.{n}": 1 for n in "muli divsi divui mulf divf".split()},
+    **{f"arith.{n}": 0 for n in ("addi", "subi", "ori", "xori", "shli", "shrsi", "shrui")},
+    **{f"arith.{n}": 1 for n in ("muli", "divsi", "divui", "mulf", "divf")},
     "arith.andi": -1,
 }
 _ABSORBING = {"arith.muli": 0, "arith.andi": 0, "arith.ori": -1}
-_COMMUTATIVE = frozenset(f"arith.{n}" for n in "addi muli mulf andi ori xori".split())
+_COMMUTATIVE = frozenset(f"arith.{n}" for n in ("addi", "muli", "mulf", "andi", "ori", "xori"))
 
 
 def _number(value: SSAValue, unsigned: bool = False) -> Any:
@@ -105,7 +105,7 @@ def _identity(op: Operation) -> SSAValue | None:
         return operands[1 if known else 2]
     if op.name in ("complex.re", "complex.im"):
         made = maker(operands[0], "complex.create")
-        return made and made.operands[op.name == "complex.im"]
+        return made.operands[op.name == "complex.im"] if made else None
     if op.name == "arith.index_cast":
         made = maker(operands[0], op.name)
         if made and operands[0].type in (I64, INDEX) and op.results[0].type in (I64, INDEX):
@@ -135,7 +135,7 @@ def _remainder_range(x: Range, y: Range) -> Range | None:
 _RANGES: dict[str, Callable[..., Range | None]] = {
     **{
         f"arith.{n}": _corners(_EVALUATE[f"arith.{n}"])
-        for n in "addi subi muli minsi maxsi".split()
+        for n in ("addi", "subi", "muli", "minsi", "maxsi")
     },
     **dict.fromkeys(("arith.remsi", "arith.remui"), _remainder_range),
     **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), _same),

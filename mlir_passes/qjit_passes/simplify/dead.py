@@ -28,7 +28,7 @@ class _Liveness:
         self._aliases: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         self._writers: dict[SSAValue, list[Operation]] = defaultdict(list)
         self._used_memory: set[SSAValue] = set()
-        self._foreign = [*filter(is_mutable, function.body.block.args)]
+        self._foreign: list[SSAValue] = [*filter(is_mutable, function.body.block.args)]
         """Memory that was not made here, so that others may read it."""
         for op in ops:
             if op.name in CONTROL_FLOW:

@@ -1,4 +1,4 @@
-"""Rebuilds a reader of arrays so that it computes chosen elements itself instead of loading them."""
+"""Rebuilds a reader of arrays so that it computes chosen elements instead of loading them."""
 
 from collections.abc import Callable, Sequence
 
