@@ -5,11 +5,16 @@ from importlib.metadata import version as _version
 from qjit import debug, mpi, passes
 from qjit.compiled import QJIT, qjit
 from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from qjit.mitigation import mitigate_with_zne
 from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
+from qjit.mitigation import mitigate_with_zne
 from qjit.parallel import compile_all
 from qjit.passes import pipeline
-from qjit_frontend.autograph import AutoGraphError, autograph_source, disable_autograph, run_autograph
+from qjit_frontend.autograph import (
+    AutoGraphError,
+    autograph_source,
+    disable_autograph,
+    run_autograph,
+)
 from qjit_frontend.classical import (
     accelerate,
     cond,

@@ -14,10 +14,12 @@ from typing import Any, TextIO
 
 import jax
 import jax.numpy as jnp
+from autograd.tracer import getval, isbox
 from jax.core import Tracer
 from jax.tree_util import PyTreeDef
+from pennylane.queuing import QueuingManager
 
-from qjit.calling import arguments, handles, transforms
+from qjit.calling import arguments, handles, pennylane, transforms
 from qjit.calling.arguments import kind_of
 from qjit.calling.statics import Identity, Receiver, Statics
 from qjit.compilation.executable import Executable
@@ -60,6 +62,7 @@ class QJIT:
         self._statics = Statics(function, options) if has_statics else None
         self._executables: dict[Signature, Executable] = {}
         self._shortcuts: dict[tuple[Any, ...], Executable] = {}  # by `kind_of` in place of avals
+        self._with_gates: dict[Signature, bool] = {}
         self._locks: dict[tuple[int, Signature], Any] = {}
         self._latest: Signature | None = None
         self._recompilations = 0
@@ -70,7 +73,7 @@ class QJIT:
                 return self._inline(args, kwargs)
             leaves, tree = self._flatten(args, kwargs)
             executable = self._shortcuts.get((tree, *map(kind_of, leaves)))
-            if executable is None:
+            if executable is None or QueuingManager.recording():
                 return self._call_slowly(tree, leaves)
             return executable.out_tree.unflatten(executable.run(leaves))
         except Exception as error:
@@ -84,8 +87,13 @@ class QJIT:
         return _flatten(self._statics.wrap(args, kwargs) if self._statics else (args, kwargs))
 
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
-        leaves, tree = handles.opened(leaves, tree)
-        leaves = arguments.readable(self.original_function, tree, leaves)
+        given, tree = handles.opened(leaves, tree)
+        leaves = arguments.readable(self.original_function, tree, [*map(getval, given)])
+        if QueuingManager.recording() and self._applies_gates(tree, leaves):
+            return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
+        if any(map(isbox, given)):
+            executable = self._executable((tree, *map(arguments.aval_of, leaves)))
+            return executable.out_tree.unflatten(pennylane.call(executable, given))
         shortcut = (tree, *map(kind_of, leaves))
         executable = self._shortcuts.get(shortcut)
         if executable is None:
@@ -96,6 +104,13 @@ class QJIT:
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
         return executable.out_tree.unflatten(executable.run(leaves))
+
+    def _applies_gates(self, tree: PyTreeDef, leaves: list[Any]) -> bool:
+        avals = tuple(map(arguments.aval_of, leaves))
+        if (tree, avals) not in self._with_gates:
+            function = functools.partial(self._apply, tree)
+            self._with_gates[tree, avals] = pennylane.applies_gates(function, avals)
+        return self._with_gates[tree, avals]
 
     def _inline(self, args: Any, kwargs: Any) -> Any:
         """A call from a function that is being compiled: this one becomes part of that program."""

@@ -62,6 +62,14 @@ def _derived(
     return executable.derived[key, avals]
 
 
+def pullback(executable: Executable, wrt: tuple[int, ...], leaves: Sequence[Any]) -> Executable:
+    """The program from the arguments and the cotangents, which are `leaves`, to the gradients."""
+    derivative = _Derivative(
+        executable.function, wrt, inexact_positions(executable.function.out_avals)
+    )
+    return _derived(executable, ("vjp", wrt), derivative.gradients, leaves)
+
+
 def _compiled(executable: Executable) -> Executable:
     """A derived program is compiled only if it runs: `jax.grad` just transposes its tangents."""
     with compiling(executable.name):
@@ -70,7 +78,7 @@ def _compiled(executable: Executable) -> Executable:
 
 
 @program_p.def_impl
-def _run(*leaves: Any, executable: Executable, tangent: Any) -> list[Any]:
+def run(*leaves: Any, executable: Executable, tangent: Any = None) -> list[Any]:
     return _compiled(executable).run([readable_leaf(leaf) for leaf in leaves])
 
 
