@@ -40,7 +40,7 @@ class Executable:
             self.recorder.folder = workspace.create(name)
         self.recorder("capture", captured.module, time.perf_counter() - started)
         self.function, self.out_tree = captured.function, captured.out_tree
-        self.callbacks = captured.callbacks
+        self.callbacks = list(captured.callbacks)
         self._module: ModuleOp | None = captured.module
         # A user's pass is no part of the key, and kept stages must really be run.
         cacheable = not (options.user_passes or options.keep_intermediate)

@@ -27,7 +27,7 @@ class _Watched(QJIT):
     def __init__(self, fn: Callable[..., Any]) -> None:
         options = Options()
         if isinstance(fn, QJIT):
-            fn, options = fn.original_function, fn._options
+            options, fn = fn._options, fn.original_function
         passes = dict(options.user_passes)
         passes["simplify"] = (*passes.get("simplify", ()), self._instrument)
         options = replace(options, user_passes=passes, keep_intermediate=False, verbose=False)
@@ -47,7 +47,7 @@ def _runs(fn: Callable[..., Any], circuit: int | None, args: Any, kwargs: Any) -
     if is_capturing():
         raise refusal("A circuit can be inspected only from outside a compiled function")
     if isinstance(fn, MethodType) and isinstance(fn.__func__, QJIT):
-        fn, args = fn.__func__, (fn.__self__, *args)
+        args, fn = (fn.__self__, *args), fn.__func__
     watched = _Watched(fn)
     with setting(WATCHER, watched.log), qml.QueuingManager.stop_recording():
         watched(*args, **kwargs)

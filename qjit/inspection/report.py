@@ -46,7 +46,9 @@ def _function_spans(lines: Sequence[str]) -> list[range]:
     except (SyntaxError, ValueError):  # a notebook's cell, or a file that has changed since
         return []
     return [
-        range(min(n.lineno for n in (node, *node.decorator_list)), (node.end_lineno or 0) + 1)
+        range(
+            min([node.lineno, *(d.lineno for d in node.decorator_list)]), (node.end_lineno or 0) + 1
+        )
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef)
     ]

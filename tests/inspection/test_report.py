@@ -1,6 +1,7 @@
 """The page that `keep_intermediate` writes, as a browser shows it. Needs Chromium on the PATH."""
 
 import contextlib
+import json
 import re
 import runpy
 import shutil
@@ -100,7 +101,8 @@ def test_changes_ignore_the_renumbering_of_values(visit, folder):
 def test_a_long_difference_is_still_exact(visit, folder):
     before = [f"op {k % 7} {k // 50}" if k % 50 else f"function {k}" for k in range(20_000)]
     after = [row for k, row in enumerate(before) if k % 1000 != 7] + ["new"]
-    edits = visit(folder).evaluate("([a, b]) => difference(a, b)", [before, after])
+    script = "text => JSON.stringify(difference(...JSON.parse(text)))"
+    edits = json.loads(visit(folder).evaluate(script, json.dumps([before, after])))
     assert [after[e["row"]] for e in edits if e["change"] != "removed"] == after
     assert [before[e["row"]] for e in edits if e["change"] == "removed"] == before[7::1000]
     assert [after[e["row"]] for e in edits if e["change"] == "added"] == ["new"]
