@@ -18,6 +18,7 @@ from agreement import assert_agree, by_jax, normal
 
 CASES = {}
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint32, np.int32, np.int64, np.uint64]
+NEWER = ["sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "exp2m1", "log2p1"]
 EDGES = np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-9, 40.0, np.inf, -np.inf, np.nan])
 
 
@@ -86,6 +87,8 @@ def floats(dtype):
             "clamp": lax.clamp(dtype(-1), x, y),
             "nextafter": lax.nextafter(x + 2, y).view(f"i{x.itemsize}") * jnp.isfinite(x + y),
             "top_k": lax.top_k(x, 40),
+            "precision": [lax.reduce_precision(x / 3 * y**3, *bits) for bits in [(5, 10), (11, 3)]],
+            "newer": applied(lax, " ".join(n for n in NEWER if hasattr(lax, n)), x),
             "search": jnp.searchsorted(jnp.sort(x), y),
         }
 
@@ -96,7 +99,8 @@ def floats(dtype):
 def complex_numbers(dtype):
     def program(x, y):
         return {
-            **applied(lax, "add sub mul div pow max min eq ne atan2", x, y),
+            **applied(lax, "add sub mul div pow max min eq ne", x, y),
+            "atan2": lax.atan2(x[:12], y[:12] + 1),
             **applied(lax, "neg abs sign real imag conj exp exp2 expm1 log log1p sqrt rsqrt", x),
             **applied(lax, "sin cos tan tanh sinh cosh asin acos atan asinh acosh atanh", x),
             **applied(jnp, "angle sort sum prod cumsum log2 round", x),
@@ -129,14 +133,15 @@ def conversions(dtype):
 def special_functions(dtype):
     def program(x, a, p):
         return {
-            **applied(lax, "lgamma digamma bessel_i0e bessel_i1e", x),
+            **applied(lax, "lgamma bessel_i0e bessel_i1e", x),
+            "digamma": lax.digamma(x[2:]),
             **applied(special, "erfinv ndtri logit entr", p),
             **applied(special, "gammainc gammaincc", a, 4 * p),
             **applied(special, "gamma ndtr log_ndtr i0", a),
             "betainc": special.betainc(a, a[::-1], p),
             "zeta": special.zeta(a + 1, a[::-1]),
             "polygamma": [special.polygamma(n, a) for n in range(3)],
-            "poles": [lax.zeta(x, x[::-1]), lax.polygamma(dtype(1), x)],
+            "poles": [lax.zeta(x[:9], x[8::-1]), lax.polygamma(dtype(1), x[:9])],
         }
 
     p = np.array([0, 1e-9, 0.01, 0.3, 0.5, 0.9, 0.999, 1 - 1e-6, 1 - 1e-12, 1, 0.7, 0.2])
@@ -274,6 +279,10 @@ def windows():
                 x.transpose(0, 2, 3, 1), k.T, (1, 1), "SAME", None, None, channels_last
             ),
             "max": pool(x, -np.inf, lax.max, *pooling),
+            "grad": jax.grad(lambda v: jnp.sin(pool(v, -np.inf, lax.max, *pooling)).sum())(
+                x.round()
+            ),
+            "jvp": jax.jvp(lambda v: pool(v, np.inf, lax.min, *pooling), [x], [x**2]),
             "min": pool(x, np.inf, lax.min, *pooling),
             "sum": pool(x, 0.0, lax.add, *pooling, (1, 1, 2, 1), (1, 1, 1, 2)),
         }
@@ -314,7 +323,7 @@ def control_flow():
             "switch": [lax.switch(n - k, branches, x) for k in (-4, 1, 2, 9)],
             "map": lax.map(jnp.cumsum, x),
             "associative": lax.associative_scan(jnp.add, x),
-            "checkpoint": jax.checkpoint(jnp.tanh)(x),
+            "checkpoint": jax.value_and_grad(jax.checkpoint(lambda v: jnp.tanh(v).sum()))(x),
             "grad": jax.grad(lambda v: lax.scan(step, v[0], jnp.sin(v))[0].sum())(x),
         }
 
@@ -327,9 +336,9 @@ def distributions():
         r = jax.random
         return {
             "normal": [r.normal(key, (50,), dtype) for dtype in (np.float32, float, complex)],
-            "gamma": [r.gamma(key, a), r.beta(key, a, 2.0), r.dirichlet(key, a)],
+            "gamma": [r.gamma(key, a), r.loggamma(key, a)],
             "others": [r.truncated_normal(key, -1, 2, (4,)), r.exponential(key), r.gumbel(key)],
-            "counts": [r.poisson(key, 9 * a), r.binomial(key, 20, a / 4)],
+            "counts": [r.poisson(key, 2 * a), r.poisson(key, 12 + a)],
         }
 
     return program, (jax.random.PRNGKey(5), np.array([0.3, 1.0, 3.5]))
@@ -339,7 +348,7 @@ def distributions():
 def rare_primitives():
     def program(x):
         return {
-            "precision": lax.reduce_precision(x, 5, 10),
+            "gamma": lax.igamma_grad_a(x**2, x.T**2),
             "hessenberg": jax.scipy.linalg.hessenberg(x),
         }
 

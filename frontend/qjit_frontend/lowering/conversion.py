@@ -6,10 +6,11 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
+from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.lowering.arrays import Index, element, from_indices, mapped
 from qjit_frontend.lowering.engine import Scope, rule, stored_dtype
 from qjit_passes.ir.attributes import constant_value
-from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_type
 
@@ -111,3 +112,28 @@ def _bitcast_convert_type(scope: Scope, equation: JaxprEqn, array: SSAValue) -> 
         return bitcast(whole, target).value
 
     return from_indices(b, shape, split if new.itemsize < old.itemsize else join)
+
+
+@rule("reduce_precision")
+def _reduce_precision(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Values:
+    """Rounds to fewer bits, ties to even; what is then subnormal becomes zero."""
+    dtype, params = equation.outvars[0].aval.dtype, equation.params
+    info = np.finfo(dtype)
+    dropped = info.nmant - params["mantissa_bits"]
+    narrows = params["exponent_bits"] < info.nexp
+    if dropped <= 0 and not narrows:  # as `jax.checkpoint` uses it, to keep XLA from merging code
+        return array
+
+    def rounded(x: Scalar) -> Scalar:
+        y = x
+        if dropped > 0:
+            bits = bitcast(x, f"u{dtype.itemsize}")
+            bits += (bits.op("arith.shrui", dropped) & 1) + ((1 << (dropped - 1)) - 1)
+            y = bitcast(bits & -(1 << dropped), dtype)
+        if narrows:
+            size, bias = y.op("math.absf"), (1 << (params["exponent_bits"] - 1)) - 1
+            size = (size < 2.0 ** (1 - bias)).select(0, size)
+            y = (size >= 2.0 ** (bias + 1)).select(np.inf, size).apply("copysign", x)
+        return x.equals(x).select(y, x)
+
+    return call_with_rules(scope, equation, [array], lambda s, _, x: mapped(s.b, rounded, x))

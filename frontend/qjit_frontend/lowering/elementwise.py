@@ -15,11 +15,13 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
+from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering import complex_functions
 from qjit_frontend.lowering.arrays import mapped, stop_gradient, stopped
 from qjit_frontend.lowering.conversion import bitcast, cast, convert
 from qjit_frontend.lowering.engine import RULES, Scope, rule, stored_dtype
 from qjit_passes.ir.attributes import constant_value
+from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import dtype_of, real_type
 
@@ -139,10 +141,15 @@ def _logistic(x: Scalar) -> Scalar:
     return positive.select(1, decay) / (1 + decay)
 
 
+def _in_half_turns(name: str) -> Formula:
+    return lambda x, *others: x.apply(name, *others) / math.pi
+
+
 def _polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
     return reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
+_LN2 = math.log(2)
 _EVERYWHERE = ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh")
 _REAL = (
     *("expm1", "log1p", "log2", "exp2", "rsqrt", "sinh", "cosh"),
@@ -164,6 +171,18 @@ _TABLE: dict[str, dict[str, Formula]] = {
     "neg": {"iufc": neg},
     "square": {"iufc": lambda x: x * x},
     "one_minus_square": {"iufc": lambda x: (1 + x) * (1 - x)},
+    "fmuladd": {"iufc": lambda x, y, z: x * y + z},
+    "exp2m1": {
+        "f": lambda x: (x.op("math.absf") < 1).select(
+            (x * _LN2).apply("expm1"), x.apply("exp2") - 1
+        )
+    },
+    "log2p1": {
+        "f": lambda x: (x.op("math.absf") < 0.5).select(
+            x.apply("log1p") / _LN2, (x + 1).apply("log2")
+        )
+    },
+    **{f"{name}pi": {"f": _in_half_turns(name)} for name in ("asin", "acos", "atan", "atan2")},
     "polynomial": {"iufc": _polynomial},
     "abs": {
         "i": lambda x: x.apply("max", -x),
@@ -175,7 +194,7 @@ _TABLE: dict[str, dict[str, Formula]] = {
         "i": lambda x: x.apply("min", 1).apply("max", -1),
         "u": lambda x: x.op("arith.minui", 1),
         "f": lambda x: (x > 0).select(1, (x < 0).select(-1, stopped(x))),
-        "c": lambda x: complex_functions.sign(stopped(x)),
+        "c": complex_functions.sign,
     },
     "max": _extremum("max", "ogt"),
     "min": _extremum("min", "olt"),
@@ -231,6 +250,13 @@ def by_formula(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValu
 
 
 RULES.update(dict.fromkeys(_TABLE, by_formula))
+
+
+@rule("sign")
+def _sign(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Values:
+    """Versions of JAX differ on whether the sign of a complex number has a derivative."""
+    is_complex = equation.outvars[0].aval.dtype.kind == "c"
+    return (rules_from_jax(by_formula) if is_complex else by_formula)(scope, equation, array)
 
 
 @rule("integer_pow")

@@ -14,7 +14,6 @@ from jax.extend.core import JaxprEqn
 from jax.extend.random import threefry_prng_impl
 from xdsl.ir import SSAValue
 
-from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, mapped
 from qjit_frontend.lowering.conversion import cast, from_index
@@ -57,7 +56,7 @@ def _counter(b: Builder, indices: Sequence[Index], shape: Sequence[int]) -> Scal
     return from_index(b, reduce(arrays.plus, steps, 0), np.uint64)
 
 
-def _shared(lower: Rule) -> Rule:
+def shared(lower: Rule) -> Rule:
     """Makes a rule's code a function, one for each type: the hash is over a hundred ops."""
 
     def call(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
@@ -87,7 +86,7 @@ def _seed(scope: Scope, equation: JaxprEqn, seeds: SSAValue) -> SSAValue:
 
 
 @rule("random_fold_in")
-@_shared
+@shared
 def _fold_in(scope: Scope, equation: JaxprEqn, keys: SSAValue, data: SSAValue) -> SSAValue:
     dtype = equation.invars[1].aval.dtype
 
@@ -96,6 +95,11 @@ def _fold_in(scope: Scope, equation: JaxprEqn, keys: SSAValue, data: SSAValue) -
         return _joined(*_threefry(_low_high(key), (word.like(0), word)))
 
     return mapped(scope.b, fold_in, keys, data)
+
+
+def for_each_key(function: Callable[..., Any], keys: Any) -> Callable[..., Any]:
+    """A function of one key, mapped over the axes of an array of keys."""
+    return reduce(lambda inner, _: jax.vmap(inner), keys.shape, function)
 
 
 def _draw(
@@ -108,7 +112,7 @@ def _draw(
     """For each key an array of `finish(*hash)`, or `legacy(key)` for JAX's old stream."""
     b, aval = scope.b, equation.invars[0].aval
     if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
-        batched = reduce(lambda function, _: jax.vmap(function), aval.shape, legacy)
+        batched = for_each_key(legacy, aval)
         return scope.inline(lambda k: batched(jax.random.key_data(k)), [aval], [keys])[0]
 
     def draw(*at: Index) -> SSAValue:
@@ -119,7 +123,7 @@ def _draw(
 
 
 @rule("random_split")
-@_shared
+@shared
 def _split(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
     def legacy(key: Any) -> Any:
         return jax.random.wrap_key_data(threefry_prng_impl.split(key, equation.params["shape"]))
@@ -128,7 +132,7 @@ def _split(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
 
 
 @rule("random_bits")
-@_shared
+@shared
 def _bits(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
     width, shape = equation.params["bit_width"], equation.params["shape"]
 
@@ -141,7 +145,7 @@ def _bits(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
 
 
 @rule("threefry2x32")
-@_shared
+@shared
 def _threefry2x32(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     both = mapped(scope.b, lambda k, m, x, y: _joined(*_threefry((k, m), (x, y))), *operands)
     return [mapped(scope.b, partial(_word, k), both) for k in (0, 1)]
@@ -149,12 +153,3 @@ def _threefry2x32(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Valu
 
 def _word(number: int, x: Scalar) -> Scalar:
     return _low_high(x)[number]
-
-
-@rule("random_gamma")
-@rules_from_jax
-@_shared
-def _gamma(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
-    """JAX writes this rejection sampler with other primitives."""
-    sampler = partial(equation.primitive.impl, **equation.params)
-    return scope.inline(sampler, [atom.aval for atom in equation.invars], operands)

@@ -9,6 +9,7 @@ from qjit_frontend.lowering import (  # noqa: F401
     indexing,
     random,
     reductions,
+    samplers,
     shapes,
     sorting,
     special,

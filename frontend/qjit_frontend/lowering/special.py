@@ -33,13 +33,13 @@ def _scipy(name: str) -> Formula:
     return formula
 
 
+def _is_even(x: Scalar) -> Scalar:
+    return (x * 0.5).equals((x * 0.5).apply("floor"))
+
+
 def _is_pole(x: Scalar) -> Scalar:
     """Whether it is 0 or a negative integer."""
     return (x <= 0) & x.equals(x.apply("floor"))
-
-
-def _digamma(x: Scalar) -> Scalar:
-    return _is_pole(x).select(math.nan, _scipy("psi")(x))
 
 
 _DIRECT_TERMS = 12
@@ -56,18 +56,32 @@ def _zeta(s: Scalar, q: Scalar) -> Scalar:
     for k, number in enumerate(_BERNOULLI, 1):
         tail += factor * (number / math.factorial(2 * k))
         factor *= (s + (2 * k - 1)) * (s + 2 * k) / (edge * edge)
-    total += tail * edge.apply("pow", -s)
-    is_whole, is_even = s.equals(s.apply("floor")), (s * 0.5).equals((s * 0.5).apply("floor"))
+    total += edge.equals(math.inf).select(0, tail * edge.apply("pow", -s))
+    is_whole = s.equals(s.apply("floor"))
     total = ((s < 1) | ((q <= 0) & ~is_whole)).select(math.nan, total)
-    total = _is_pole(q).select(is_even.select(q.like(math.inf), math.nan), total)
+    total = _is_pole(q).select(_is_even(s).select(q.like(math.inf), math.nan), total)
     return s.equals(1).select(math.inf, total)
 
 
 def _polygamma(n: Scalar, x: Scalar) -> Scalar:
-    sign = 2 * _libm("fmod")(n, n.like(2)) - 1
+    sign = _is_even(n).select(n.like(-1), 1)
     higher = sign * _libm("tgamma")(n + 1) * _zeta(n + 1, x)
     is_order = (n >= 0) & n.equals(n.apply("floor"))
-    return is_order.select(n.equals(0).select(_digamma(x), higher), math.nan)
+    return is_order.select(n.equals(0).select(_scipy("psi")(x), higher), math.nan)
+
+
+def _sin_pi(x: Scalar) -> Scalar:
+    """sin(pi x), exactly zero at the integers."""
+    nearest = x.apply("roundeven")
+    sine = ((x - nearest) * math.pi).apply("sin")
+    sine = _is_even(nearest).select(sine, -sine)
+    return sine.equals(0).select(x * 0, sine)
+
+
+def _cos_pi(x: Scalar) -> Scalar:
+    nearest = x.apply("roundeven")
+    cosine = ((0.5 - (x - nearest).op("math.absf")) * math.pi).apply("sin")
+    return _is_even(nearest).select(cosine, 0 - cosine)
 
 
 def _in_double_precision(formula: Formula) -> Callable[..., SSAValue | Values]:
@@ -84,9 +98,13 @@ def _in_double_precision(formula: Formula) -> Callable[..., SSAValue | Values]:
 
 
 _FUNCTIONS = {
+    "sinpi": _sin_pi,
+    "cospi": _cos_pi,
+    "tanpi": lambda x: _sin_pi(x) / _cos_pi(x),
+    "fma": _libm("fma"),
     "erfc": _libm("erfc"),
     "lgamma": _libm("lgamma"),
-    "digamma": _digamma,
+    "digamma": _scipy("psi"),
     "polygamma": _polygamma,
     "zeta": _zeta,
     "igamma": _scipy("gammainc"),

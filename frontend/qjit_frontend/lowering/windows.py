@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
@@ -80,46 +83,97 @@ def _convolution(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAVa
     return transpose(b, result, [list(out_spec).index(axis) for axis in range(aval.ndim)])
 
 
-def _pool(
-    b: Builder, equation: JaxprEqn, inputs: Values, inits: Values, combine: Callable[..., Values]
-) -> Values:
-    """Runs `totals = combine(*totals, *elements)`, on whole arrays, for each tap of the window."""
-    params, shape = equation.params, equation.outvars[0].aval.shape
-    config = _padding(params["padding"], params["base_dilation"])
-    padded = [pad(b, array, init, config) for array, init in zip(inputs, inits, strict=True)]
+class _Pool:
+    """Windows that slide over an array. Each tap reads the same place in every window."""
 
-    def step(tap: Index, *totals: SSAValue) -> Values:
-        offsets = arrays.unravel(tap, params["window_dimensions"])
-        starts = list(map(times, offsets, params["window_dilation"]))
-        strides = params["window_strides"]
-        return combine(*totals, *(arrays.read_window(b, x, starts, shape, strides) for x in padded))
+    def __init__(self, b: Builder, equation: JaxprEqn, shape: Sequence[int]) -> None:
+        """`shape` has the number of windows along each axis."""
+        params, ones = equation.params, [1] * len(shape)
+        self.b, self.shape = b, shape
+        self.window, self.strides = params["window_dimensions"], params["window_strides"]
+        self.dilation = params.get("window_dilation", ones)
+        self.padding = _padding(params["padding"], params.get("base_dilation", ones))
 
-    totals = [arrays.full(b, shape, init) for init in inits]
-    return arrays.repeat(b, math.prod(params["window_dimensions"]), totals, step)
+    def start(self, tap: Index) -> list[Index]:
+        return list(map(times, arrays.unravel(tap, self.window), self.dilation))
+
+    def read(self, padded: SSAValue, tap: Index) -> SSAValue:
+        return arrays.read_window(self.b, padded, self.start(tap), self.shape, self.strides)
+
+    def reduce(self, inputs: Values, inits: Values, combine: Callable[..., Values]) -> Values:
+        """Runs `totals = combine(*totals, *elements)`, on whole arrays, for each tap."""
+        b = self.b
+        padded = [pad(b, x, init, self.padding) for x, init in zip(inputs, inits, strict=True)]
+
+        def step(tap: Index, *totals: SSAValue) -> Values:
+            return combine(*totals, *(self.read(array, tap) for array in padded))
+
+        totals = [arrays.full(b, self.shape, init) for init in inits]
+        return arrays.repeat(b, math.prod(self.window), totals, step)
+
+    def choose(self, operation: str, aval: Any, keys: SSAValue, values: SSAValue) -> SSAValue:
+        """From each window, the value that goes with the first "max" or "min" of the keys."""
+        b, beats = self.b, formula_for("gt" if operation == "max" else "lt", aval)
+
+        def combine(best: SSAValue, chosen: SSAValue, key: SSAValue, value: SSAValue) -> Values:
+            wins = mapped(b, lambda x, y: beats(x, y) | ~x.equals(x), key, best)
+            return [
+                mapped(b, Scalar.select, wins, *pair) for pair in ((key, best), (value, chosen))
+            ]
+
+        worst = b.constant(neutral(operation, aval.dtype), element_of(keys))
+        unset = worst if values is keys else b.constant(0, element_of(values))
+        return self.reduce([keys, values], [worst, unset], combine)[1]
 
 
-@rule("reduce_window_sum", "reduce_window_max", "reduce_window_min")
-def _reduce_window(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+@rule("reduce_window_sum")
+def _window_sum(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
     b, aval = scope.b, equation.outvars[0].aval
-    operation = equation.primitive.name.removeprefix("reduce_window_").replace("sum", "add")
+    zero, add = b.constant(0, element_of(array)), formula_for("add", aval)
+    return _Pool(b, equation, aval.shape).reduce([array], [zero], lambda *x: [mapped(b, add, *x)])
 
-    def combine(total: Scalar, x: Scalar) -> Scalar:
-        if operation == "add":
-            return formula_for("add", aval)(total, x)
-        # The derivative goes to the first of the elements that tie.
-        beats = formula_for("gt" if operation == "max" else "lt", aval)(x, total)
-        return (beats | ~x.equals(x)).select(x, total)
 
-    init = b.constant(neutral(operation, aval.dtype), element_of(array))
-    return _pool(b, equation, [array], [init], lambda *pair: [mapped(b, combine, *pair)])
+@rule("reduce_window_max", "reduce_window_min")
+def _window_extreme(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+    aval, operation = equation.outvars[0].aval, equation.primitive.name[-3:]
+    return _Pool(scope.b, equation, aval.shape).choose(operation, aval, array, array)
 
 
 @rule("reduce_window")
-def _reduce_window_by_function(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _window_by_function(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     function = Function("combine", equation.params["jaxpr"], equation.params["consts"])
-    count = len(operands) // 2
+    pool, count = _Pool(scope.b, equation, equation.outvars[0].aval.shape), len(operands) // 2
+    return pool.reduce(
+        operands[:count], operands[count:], lambda *x: apply_scalar_function(scope, function, x)
+    )
 
-    def combine(*values: SSAValue) -> Values:
-        return apply_scalar_function(scope, function, values)
 
-    return _pool(scope.b, equation, operands[:count], operands[count:], combine)
+def _selected(equation: JaxprEqn) -> str:
+    return "max" if equation.params["select_prim"].name == "ge" else "min"
+
+
+@rule("select_and_gather_add")
+def _pooled_tangent(
+    scope: Scope, equation: JaxprEqn, tangent: SSAValue, keys: SSAValue
+) -> SSAValue:
+    """What `jax.jvp` makes of a maximum over windows."""
+    aval = equation.outvars[0].aval
+    return _Pool(scope.b, equation, aval.shape).choose(_selected(equation), aval, keys, tangent)
+
+
+@rule("select_and_scatter_add")
+def _pooled_gradient(
+    scope: Scope, equation: JaxprEqn, source: SSAValue, keys: SSAValue
+) -> SSAValue:
+    """What `jax.grad` makes of it: each window's cotangent goes to the element that it chose."""
+    b, aval = scope.b, equation.outvars[0].aval
+    (everywhere,) = scope.inline(lambda: jnp.arange(aval.size).reshape(aval.shape), [], [])
+    winners = _Pool(b, equation, shape_of(source)).choose(
+        _selected(equation), aval, keys, everywhere
+    )
+
+    def scatter(at: Any, values: Any) -> Any:
+        return jnp.zeros(aval.size, aval.dtype).at[at].add(values).reshape(aval.shape)
+
+    types = [jax.ShapeDtypeStruct(shape_of(source), dtype) for dtype in (np.int64, aval.dtype)]
+    return scope.inline(scatter, types, [winners, source])[0]
