@@ -7,7 +7,7 @@ holds no regions and no calls.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ Access = tuple[int | None, ...]
 LARGE_CONTRACTION = 2048
 """From this many multiplications on, BLAS is faster than loops in line."""
 
+_UNUSED_FLAGS = ("fastmath", "overflowFlags")
 _SUMS_OF_PRODUCTS = {("arith.mulf", "arith.addf"), ("complex.mul", "complex.add")}
 
 
@@ -40,6 +41,12 @@ def identity(rank: int) -> Access:
 def whole(array: SSAValue) -> Operand:
     """An operand whose axes are the domain's dimensions, in order."""
     return Operand(array, identity(len(shape_of(array))))
+
+
+def form_of(op: Operation, operands: Sequence[Hashable]) -> tuple[Hashable, ...]:
+    """Equal for ops without regions that do the same, given what stands for their operands."""
+    properties = [value for name, value in op.properties.items() if name not in _UNUSED_FLAGS]
+    return op.name, *operands, *properties, *op.attributes.items(), *op.result_types
 
 
 class Generic:
@@ -97,6 +104,16 @@ class Generic:
             and set(total.operands) == {product.results[0], self.accumulators[0]}
             and self.yielded[0] is total.results[0]
         )
+
+    def form(self, outer: Callable[[SSAValue], Hashable]) -> tuple[Hashable, ...]:
+        """Equal for generics that do the same. `outer` describes each value from outside."""
+        numbers: dict[SSAValue, int] = {value: i for i, value in enumerate(self.body.args)}
+        rows: list[Hashable] = [len(self.inputs), self.domain]
+        rows += [(outer(array), access) for array, access in self.operands]
+        for op in self.body.ops:
+            rows.append(form_of(op, [numbers[v] if v in numbers else (outer(v),) for v in op.operands]))
+            numbers.update(dict.fromkeys(op.results, len(numbers)))
+        return tuple(rows)
 
     def captured(self) -> list[SSAValue]:
         """The values from outside that the body uses."""

@@ -4,7 +4,7 @@ Formatting text is a hundred times faster than llvmlite's IR builder.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Unit:
         self.sites: dict[Site, int] = {}
         self.constants = bytearray()
         self.zero_bytes = 0
+        self.made: dict[Hashable, str] = {}
+        """The names of functions by what they are made from, to save writing one a second time."""
         self._defined: dict[tuple[str, str], str] = {}
         self._offsets: dict[bytes, int] = {}
 

@@ -33,17 +33,18 @@ class _Format(NamedTuple):
 _FORMATS = {"double": _Format("i64", 52, 1023, 13, 10), "float": _Format("i32", 23, 127, 7, 4)}
 
 
-def _helper(stem: str, arguments: Sequence[Term], body: Callable[..., Term]) -> Term:
+def _helper(stem: str, result: str, arguments: Sequence[Term], body: Callable[..., Term]) -> Term:
     """Calls `body` as a function of its own, which all its users share."""
     caller = arguments[0].code
-    code = Code(caller.unit)
-    parameters = [Term(code, a.type, code.fresh(), a.lanes) for a in arguments]
-    result = body(*parameters)
-    code.line(f"ret {result}")
-    type = vector_type(result.type, result.lanes)
-    name = code.unit.define(stem, type, code.definition([str(p) for p in parameters], _PURE))
-    text = caller.assign(f"call {type} {name}({', '.join(map(str, arguments))})")
-    return Term(caller, result.type, text, result.lanes)
+    unit, lanes = caller.unit, arguments[0].lanes
+    type, key = vector_type(result, lanes), (stem, arguments[0].type, lanes)
+    if key not in unit.made:
+        code = Code(unit)
+        parameters = [Term(code, a.type, code.fresh(), lanes) for a in arguments]
+        code.line(f"ret {body(*parameters)}")
+        unit.made[key] = unit.define(stem, type, code.definition([*map(str, parameters)], _PURE))
+    text = caller.assign(f"call {type} {unit.made[key]}({', '.join(map(str, arguments))})")
+    return Term(caller, result, text, lanes)
 
 
 def call_pure(symbol: str, result: str, *arguments: Term) -> Term:
@@ -70,7 +71,9 @@ def call_pure(symbol: str, result: str, *arguments: Term) -> Term:
         flow.counted(inner, lanes, (), one)
         return access.load_term(output, result, everywhere)
 
-    return _helper(symbol, [argument.widen(lanes) for argument in arguments], each_lane)
+    return _helper(
+        f"each.{symbol}", result, [argument.widen(lanes) for argument in arguments], each_lane
+    )
 
 
 def _libm(name: str, x: Term, *others: Term) -> Term:
@@ -246,5 +249,5 @@ def apply(name: str, x: Term, *others: Term) -> Term:
     # A short vector is filled up, so that one copy of the function serves every length.
     lanes = x.lanes + -x.lanes % (x.code.unit.vector_bytes // BYTES[x.type])
     full = x.shuffle(x, [min(lane, x.lanes - 1) for lane in range(lanes)]) if lanes > x.lanes else x
-    result = _helper(name, [full], VECTOR_FORMS[name])
+    result = _helper(name, x.type, [full], VECTOR_FORMS[name])
     return result.shuffle(result, range(x.lanes)) if lanes > x.lanes else result

@@ -8,7 +8,7 @@ from qjit_passes.ir.types import bytes_of
 from qjit_passes.llvm import access
 from qjit_passes.llvm.contractions import call_blas
 from qjit_passes.llvm.emitter import Emitter, rule
-from qjit_passes.llvm.kernels import outline
+from qjit_passes.llvm.kernels import Closure, outline
 from qjit_passes.llvm.nest import Nest
 from qjit_passes.llvm.plan import HOT, TINY
 from qjit_passes.llvm.schedule import schedule, weight
@@ -32,15 +32,15 @@ def _generic(e: Emitter, op: Operation) -> None:
         access.clear(e[op.operands[-1]], bytes_of(op.operands[-1]))
         return
     hot = generic.work * weight(generic) * e.plan.runs(op) >= HOT
-    loops = schedule(generic, e.unit.vector_bytes if hot else None)
+    vector_bytes = e.unit.vector_bytes if hot else None
     if generic.work == 1 or (e.optimised and generic.work <= TINY):
-        Nest(e, generic, loops).emit()
+        Nest(e, generic, schedule(generic, vector_bytes)).emit()
         return
-    used = [*dict.fromkeys([*op.operands, *generic.captured()])]
+    closure = Closure(generic)
 
-    def body(kernel: Emitter, *values: Value) -> None:
-        kernel.bind(used, values)
-        Nest(kernel, generic, loops).emit()
+    def body(kernel: Emitter, *names: Value) -> None:
+        closure.bind(kernel, names)
+        Nest(kernel, generic, schedule(generic, vector_bytes)).emit()
 
-    if not emit_on_threads(e, generic, loops, used):
-        outline(e, [e[value] for value in used], hot, body)
+    if not emit_on_threads(e, generic, closure):
+        outline(e, [e[value] for value in closure.passed], hot, body, closure.key)

@@ -4,39 +4,43 @@ Kernels with the same text are one function, so repeated array operations compil
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 
+from qjit_passes.ir.attributes import constant_value
+from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.types import is_array
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.code import COLD
 from qjit_passes.llvm.emitter import Emitter
 from qjit_passes.llvm.plan import HOT
+from qjit_passes.llvm.scalars import number
 from qjit_passes.llvm.terms import Term, Value, parts, regroup
 
+_GAIN_FROM_CONSTANTS = frozenset(
+    f"arith.{n}" for n in ("muli", "divsi", "divui", "remsi", "remui", "shli", "shrsi", "shrui")
+)
 _ROUND = 1024  # items between looks for Ctrl-C
 
 
-def _is_built_in(term: Term, hot: bool) -> bool:
-    """Numbers are worth more to the optimiser than sharing is; cold code has no use for them."""
-    return hot and term.type != "ptr" and not term.text.startswith("%")
+def outline(
+    e: Emitter, values: Sequence[Value], hot: bool, body: Callable[..., None], key: Hashable
+) -> None:
+    """Calls a kernel that is emitted by `body(its emitter, *its names for the values)`.
 
-
-def outline(e: Emitter, values: Sequence[Value], hot: bool, body: Callable[..., None]) -> None:
-    """Calls a kernel that is emitted by `body(its emitter, *its names for the values)`."""
-    kernel = Emitter(e.unit, e.plan, hot)
-    arguments, parameters, inner = [e.context], [kernel.context], []
-    for term in parts(*values):
-        if _is_built_in(term, hot):
-            inner.append(Term(kernel, term.type, term.text))
-        else:
-            inner.append(Term(kernel, term.type, kernel.fresh()))
-            arguments.append(term)
-            parameters.append(inner[-1])
-    body(kernel, *regroup(inner, values))
-    kernel.line("ret void")
-    definition = kernel.definition([str(p) for p in parameters], "noinline" if hot else COLD)
-    e.invoke(e.unit.define("kernel", "void", definition), "void", arguments)
+    Bodies with equal keys must emit the same code.
+    """
+    terms = parts(*values)
+    if (key, hot) not in e.unit.made:
+        kernel = Emitter(e.unit, e.plan, hot)
+        names = [Term(kernel, term.type, kernel.fresh()) for term in terms]
+        body(kernel, *regroup(names, values))
+        kernel.line("ret void")
+        definition = kernel.definition([*map(str, [kernel.context, *names])], "" if hot else COLD)
+        e.unit.made[key, hot] = e.unit.define("kernel", "void", definition)
+    e.invoke(e.unit.made[key, hot], "void", [e.context, *terms])
 
 
 def in_parallel(
@@ -50,11 +54,8 @@ def in_parallel(
     shared, inner = task.pointer("%shared"), []
     with e.scratch(8 * (1 + len(terms))) as memory:
         for slot, term in enumerate(terms, 1):
-            if _is_built_in(term, hot):
-                inner.append(Term(task, term.type, term.text))
-            else:
-                access.store(term, access.advance(memory, 8 * slot))
-                inner.append(access.load_term(access.advance(shared, 8 * slot), term.type))
+            access.store(term, access.advance(memory, 8 * slot))
+            inner.append(access.load_term(access.advance(shared, 8 * slot), term.type))
         item = access.load_term(shared, "i64") + Term(task, "i64", "%item")
         body(task, item, *regroup(inner, values))
         task.line("ret void")
@@ -87,5 +88,29 @@ def copy_strided(
     if e.optimised or math.prod(axis[0] for axis in axes) * e.plan.runs(op) < HOT:
         access.copy_strided(source, destination, element, axes)
     else:
-        both = [source, destination]
-        outline(e, both, True, lambda _, x, y: access.copy_strided(x, y, element, axes))
+        both, key = [source, destination], (element, *axes)
+        outline(e, both, True, lambda _, x, y: access.copy_strided(x, y, element, axes), key)
+
+
+class Closure:
+    """What a generic's kernel needs from outside: values to pass, and constants to build in.
+
+    A constant is built in only where that makes better code, so that more kernels are alike.
+    """
+
+    def __init__(self, generic: Generic) -> None:
+        wanted = {v for op in generic.steps if op.name in _GAIN_FROM_CONSTANTS for v in op.operands}
+        self._constants: dict[SSAValue, Any] = {}
+        for value in generic.captured():
+            known = None if is_array(value) else constant_value(value)
+            if known is not None and (value in wanted or known == 0):
+                self._constants[value] = known
+        used = dict.fromkeys([*generic.op.operands, *generic.captured()])
+        self.passed = [value for value in used if value not in self._constants]
+        places = {value: i for i, value in enumerate(self.passed)}
+        self.key = generic.form(lambda v: (v.type, places.get(v), repr(self._constants.get(v))))
+
+    def bind(self, kernel: Emitter, names: Sequence[Value]) -> None:
+        kernel.bind(self.passed, names)
+        for value, known in self._constants.items():
+            kernel[value] = number(kernel, known, value.type)

@@ -3,15 +3,15 @@
 The shares depend on the shapes alone, so results do not depend on the number of threads.
 """
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.types import bytes_of, size_of
 from qjit_passes.llvm import access, flow
 from qjit_passes.llvm.emitter import Emitter
-from qjit_passes.llvm.kernels import in_parallel
+from qjit_passes.llvm.kernels import Closure, in_parallel
 from qjit_passes.llvm.nest import Nest, combine, identity_of
-from qjit_passes.llvm.schedule import Loop, combiner, weight
+from qjit_passes.llvm.schedule import combiner, schedule, weight
 from qjit_passes.llvm.terms import Term, Value, regroup
 
 # In units of a body's weight.
@@ -25,11 +25,15 @@ def _total_of(generic: Generic) -> Operation | None:
     return combiner(generic, 0) if is_total else None
 
 
-def emit_on_threads(e: Emitter, generic: Generic, loops: list[Loop], used: list[SSAValue]) -> bool:
-    """Emits a generic that uses these values, unless threads cannot help."""
-    cost, outer, total = generic.work * weight(generic), loops[0], _total_of(generic)
+def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
+    """Emits a generic, unless threads cannot help."""
+    cost, used = generic.work * weight(generic), closure.passed
+    if cost < 4 * _SHARE:
+        return False
+    loops = schedule(generic, e.unit.vector_bytes)
+    outer, total = loops[0], _total_of(generic)
     trips = outer.extent // outer.lanes
-    if cost < 4 * _SHARE or trips < 2 or cost // trips > _LARGEST_SHARE:
+    if trips < 2 or cost // trips > _LARGEST_SHARE:
         return False
     stores = any(op.name == "memref.store" for op in generic.steps)
     if stores or not generic.outputs or not (total or all(outer.strides[len(generic.inputs) :])):
@@ -39,7 +43,7 @@ def emit_on_threads(e: Emitter, generic: Generic, loops: list[Loop], used: list[
     output, element = generic.op.operands[-1], generic.accumulators[0].type
 
     def share(task: Emitter, item: Term, *names: Value) -> None:
-        task.bind(used, names)
+        closure.bind(task, names)
         if total:
             task[output] = access.advance(task[output], item * bytes_of(element))
             (start,) = regroup([identity_of(task, total)] * 2, [task.parameter(element)])

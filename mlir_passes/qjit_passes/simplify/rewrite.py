@@ -12,7 +12,7 @@ from qjit_passes.ir.attributes import CONSTANT_OPS, attribute, constant_value
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import CONTROL_FLOW, blocks_of, trip_count
 from qjit_passes.ir.effects import PURE, effects_of
-from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.generic import Generic, form_of
 from qjit_passes.ir.module import Functions, replace
 from qjit_passes.ir.types import is_array, is_mutable
 from qjit_passes.simplify.arithmetic import Arithmetic
@@ -21,7 +21,6 @@ from qjit_passes.simplify.folds import FOLDS
 _SCALAR_DIALECTS = ("arith.", "math.", "complex.")
 # These can neither fail nor take long, so they may run even where their loop would not have.
 _HARMLESS = (*_SCALAR_DIALECTS, "tensor.", "linalg.generic", "gradient.stop", "runtime.math")
-_UNUSED_FLAGS = ("fastmath", "overflowFlags")
 
 
 @dataclass
@@ -32,21 +31,6 @@ class _Scope:
     certain_floor: int
     """The same for any op: the loops in between are sure to run."""
     seen: dict[Hashable, Operation] = field(default_factory=dict)
-
-
-def _describe(op: Operation, operands: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    attributes = [value for name, value in op.properties.items() if name not in _UNUSED_FLAGS]
-    return op.name, operands, *attributes, *op.attributes.items(), *op.result_types
-
-
-def _describe_body(body: Block) -> tuple[Hashable, ...]:
-    numbers: dict[SSAValue, int] = {argument: i for i, argument in enumerate(body.args)}
-    rows = []
-    for op in body.ops:
-        rows.append(_describe(op, tuple([numbers.get(value, value) for value in op.operands])))
-        for result in op.results:
-            numbers[result] = len(numbers)
-    return tuple(rows)
 
 
 class _Rewriter:
@@ -149,7 +133,6 @@ class _Rewriter:
             used = list(op.operands)
             if op.regions:
                 used += self.generic.captured()
-                key = _describe_body(op.regions[0].block)
             scope = self.scopes[-1]
             floor = scope.floor if op.name.startswith(_HARMLESS) else scope.certain_floor
             depth = max([floor, *(self.depths.get(value, 0) for value in used)]) if here else 0
@@ -157,10 +140,7 @@ class _Rewriter:
             self.writes += 1
             self.depths.update(dict.fromkeys(op.results, here))
             return
-        if op.regions:  # hashing its properties would be slow
-            key += (*op.operands, len(op.results), *(x.access for x in self.generic.operands))
-        else:
-            key += _describe(op, tuple(op.operands))
+        key += self.generic.form(lambda value: value) if op.regions else form_of(op, op.operands)
         for scope in self.scopes[here:] if op.name == "linalg.index" else self.scopes:
             if key in scope.seen:
                 replace(op, scope.seen[key].results)
