@@ -8,12 +8,14 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-_ENVIRONMENT = {
+LOOPBACK = {
     "HYDRA_IFACE": "lo0" if sys.platform == "darwin" else "lo",
     "FI_TCP_IFACE": "lo0" if sys.platform == "darwin" else "lo",
     "UCX_TLS": "self,sm",
     "OMPI_MCA_btl": "self",
     "OMPI_MCA_pml": "ob1",
+}
+_ENVIRONMENT = LOOPBACK | {
     # There may be more ranks than cores, so a rank that waits must not spin.
     "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
     "QJIT_NUM_THREADS": "1",
