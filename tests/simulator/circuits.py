@@ -9,13 +9,13 @@ import itertools
 
 import numpy as np
 import pennylane as qml
-import scipy.stats
 
 from qjit_runtime.simulator import gates
 from simulator.driver import SITE, Jet, run
 
 instruction = functools.partial(dataclasses.dataclass, eq=False)
 _NOTHING = np.zeros(0)
+_PAULIS = {letter: getattr(qml, letter)(0).matrix() for letter in "IXYZ"}
 
 
 @instruction
@@ -28,11 +28,12 @@ class Gate:
     word: str = ""
 
     def matrix(self, values):
-        options = {"PauliRot": [self.word], "MultiRZ": [len(self.wires)]}.get(self.name, [])
         if self.name in ("Identity", "GlobalPhase"):
             return np.exp(-1j * values.sum()) * np.eye(2 ** len(self.wires))
-        matrix = getattr(qml, self.name).compute_matrix(*values, *options)
-        return np.asarray(matrix)
+        if self.name in ("PauliRot", "MultiRZ"):  # PennyLane takes seconds for a wide one
+            word = functools.reduce(np.kron, map(_PAULIS.get, self.word or "Z" * len(self.wires)))
+            return np.cos(values[0] / 2) * np.eye(len(word)) - 1j * np.sin(values[0] / 2) * word
+        return np.asarray(getattr(qml, self.name).compute_matrix(*values))
 
     def call(self, native, sim, jet):
         options = {"adjoint": self.adjoint, "word": self.word, "site": SITE}
@@ -93,9 +94,9 @@ class Measure:
         return (rows @ rows.conj().T).ravel().view(float)
 
     def _times(self, word, state):
-        for letter, wire in zip(word, self.wires, strict=True):
+        for letter, wire in reversed([*zip(word, self.wires, strict=True)]):
             if letter != "I":
-                state = _apply(getattr(qml, letter).compute_matrix(), [wire], {}, state)
+                state = _apply(_PAULIS[letter], [wire], {}, state)
         return state
 
     def size(self, qubits):
@@ -245,9 +246,11 @@ def random_gate(rng, wires, names=tuple(gates.GATES), most_controls=2):
 
 def random_array(rng, shape, wires, unitary=True, active=True):
     size = 2 ** len(wires)
-    matrix = scipy.stats.unitary_group.rvs(size, random_state=rng)
-    diagonal = np.exp(1j * rng.uniform(-3, 3, size))
-    entries = {"matrix": matrix, "state": matrix[0], "diagonal": diagonal}[shape].ravel()
+    entries = np.exp(1j * rng.uniform(-3, 3, size))
+    if shape == "matrix":
+        entries = np.linalg.qr(rng.normal(size=(size, 2 * size)).view(complex))[0].ravel()
+    elif shape == "state":
+        entries *= np.sqrt(rng.dirichlet(np.ones(size)))
     entries = entries if unitary else entries * rng.uniform(0.7, 1.3, entries.shape)
     return Array(shape, list(wires), entries.view(float), active)
 

@@ -41,7 +41,7 @@ def library(lanes=None):
 
 
 @contextlib.contextmanager
-def _setting(address, value):
+def setting(address, value):
     variable = ctypes.c_int64.from_address(address)
     old, variable.value = variable.value, value or variable.value
     try:
@@ -106,8 +106,8 @@ def run(script, lanes=None, chunk_bits=None, thread_count=None, seed=1):
 
     callbacks, sites = [Callback(serve, [_WORDS], [_WORDS])], [Site("Gate", "user.py", 7)]
     with (
-        _setting(addresses["qjit_sim_chunk_bits"], chunk_bits),
-        _setting(threads.LIBRARY.addresses["qjit_thread_count"], thread_count),
+        setting(addresses["qjit_sim_chunk_bits"], chunk_bits),
+        setting(threads.LIBRARY.addresses["qjit_thread_count"], thread_count),
     ):
         Program.at(_LIBRARY.addresses["drive"], [], sites, callbacks, seed)()
     return kept[0]

@@ -8,7 +8,8 @@ every parameter that was fused into the step follows from that.
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import linear, visits
-from qjit_runtime.simulator.algebra import MATRIX_SIZE, dagger, load_matrix, product, read
+from qjit_runtime.simulator.algebra import MATRIX_SIZE, dagger, load_matrix, product
+from qjit_runtime.simulator.arrays import add_cells
 from qjit_runtime.simulator.execute import REWIND, execute, is_large
 from qjit_runtime.simulator.records import (
     LINEAR,
@@ -21,13 +22,12 @@ from qjit_runtime.simulator.records import (
 )
 from qjit_runtime.simulator.steps import (
     inverted,
-    locate,
     restrict,
     selected_index,
     selectors,
     small_window,
 )
-from qjit_runtime.simulator.timeline import NOWHERE, seek
+from qjit_runtime.simulator.timeline import seek
 
 _SHORT_BATCH, _LONG_BATCH = 64, 4096
 
@@ -66,16 +66,6 @@ def _through_children(sim: Register, step: Step, sums: Ptr[float], gradients: Pt
     sim.arena.release(mark)
 
 
-@inline
-def _to_entries(step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
-    array, slots = step.last.array, gradients + step.last.slot
-    for cell in range(step.size // 2):
-        entry, value = locate(step, array, cell), read(sums, cell)
-        if entry >= 0:
-            slots[2 * entry] += value.re
-            slots[2 * entry + 1] += value.im if array.adjoint else -value.im
-
-
 @attributes("noinline")
 @kernel
 def _distribute(sim: Register, step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
@@ -85,7 +75,8 @@ def _distribute(sim: Register, step: Step, sums: Ptr[float], gradients: Ptr[floa
     elif step.child:
         _through_children(sim, step, sums, gradients)
     else:
-        _to_entries(step, sums, gradients)
+        array = step.last.array
+        add_cells(step, array, sums, gradients + step.last.slot, 1.0 if array.adjoint else -1.0)
 
 
 @inline
@@ -123,8 +114,3 @@ def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
                 linear.transform(sim, last.last, linear.DIFFERENTIATE, sim.ket, sim.bra, last.zeros)
             linear.transform(sim, last.last, linear.BACKWARD, sim.bra, NULL, last.zeros)
         sim.ket_position = stop = first
-
-
-def forget_rewound_ket(sim: Register) -> None:
-    """A ket that was taken back has rounding errors, which a new sweep must not inherit."""
-    sim.ket_origin = k.select(sim.gradients, NOWHERE, sim.ket_origin)

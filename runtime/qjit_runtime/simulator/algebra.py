@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from qjit_runtime.kernel import Ptr, inline
+from qjit_runtime.kernel import Ptr
 from qjit_runtime.kernel import intrinsics as k
 
 Matrix = Any
@@ -39,14 +39,18 @@ class Complex(NamedTuple):
 
     def plus_overlap(self, a: "Complex", b: "Complex") -> "Complex":
         """Adds `a * conj(b)`, to those parts that are there."""
-        re = ABSENT if self.re is ABSENT else self.re + a.re * b.re + a.im * b.im
-        return Complex(re, ABSENT if self.im is ABSENT else self.im + a.im * b.re - a.re * b.im)
+        re, im = self
+        if re is not ABSENT:
+            re = _add_product(_add_product(re, a.re, b.re), a.im, b.im)
+        if im is not ABSENT:
+            im = _add_product(_add_product(im, a.im, b.re), a.re, b.im, -1)
+        return Complex(re, im)
 
     def add_square(self, total: Any) -> Any:
         return total + self.re * self.re + self.im * self.im
 
     def permuted(self, lanes: Any) -> "Complex":
-        return Complex(k.permute(self.re, lanes), k.permute(self.im, lanes))
+        return Complex(*(part if part is ABSENT else k.permute(part, lanes) for part in self))
 
 
 def dot(coefficients: Sequence[Complex], inputs: Sequence[Complex]) -> Complex:
@@ -81,13 +85,19 @@ def write(state: Ptr[float], index: int, value: Complex) -> None:
     state[position(index)], state[position(index) + k.lanes()] = value
 
 
+def entry_of(array: Ptr[float], index: int) -> Complex:
+    """From an array as callers lay it out."""
+    return Complex(array[2 * index], array[2 * index + 1])
+
+
 def load(address: Ptr[float]) -> Complex:
     return Complex(k.load_vector(address), k.load_vector(address + k.lanes()))
 
 
 def store(address: Ptr[float], value: Complex) -> None:
     k.store_vector(address, value.re)
-    k.store_vector(address + k.lanes(), value.im)
+    if value.im is not ABSENT:
+        k.store_vector(address + k.lanes(), value.im)
 
 
 def sum_each(vectors: Sequence[Any]) -> Any:
@@ -137,23 +147,19 @@ def product(left: Matrix, right: Matrix) -> Matrix:
 
 # Pi / 2 in three parts. The first two have 33 bits, so their products with a quadrant are exact.
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
-_REDUCIBLE = 1e6
+REDUCIBLE = 1e6
 _TAYLOR_TERMS = 9  # the next is below 1e-18 on an eighth of a turn
 
 
-@inline
-def cos_sin(angle: float) -> tuple[float, float]:
-    """Both at once, within 2e-16, in a quarter of the time that the C library takes."""
-    if not abs(angle) < _REDUCIBLE:
-        return k.cos(angle), k.sin(angle)
-    turns = k.floor(angle * (2 / math.pi) + 0.5)
-    rest = angle - turns * _HALF_PI[0] - turns * _HALF_PI[1] - turns * _HALF_PI[2]
-    square, series = -rest * rest, k.splat(0.0, 2)
-    for n in k.unroll(_TAYLOR_TERMS - 1, -1, -1):
-        terms = k.vector([1 / math.factorial(2 * n), 1 / math.factorial(2 * n + 1)])
-        series = series * square + terms
-    # Looked up, since a branch on the quadrant would be mispredicted.
-    circle = k.stack(float, 4)
-    circle[0], circle[1] = series[0], series[1] * rest
-    circle[2], circle[3] = -circle[0], -circle[1]
-    return circle[-int(turns) & 3], circle[(1 - int(turns)) & 3]
+def cos_sin(angles: Any) -> tuple[Any, Any]:
+    """Both, within 2e-16, for a vector of angles below `REDUCIBLE`."""
+    turns = k.floor(angles * (2 / math.pi) + 0.5)
+    rest = angles - turns * _HALF_PI[0] - turns * _HALF_PI[1] - turns * _HALF_PI[2]
+    square, cos, sin = -rest * rest, 0.0, 0.0
+    for n in reversed(range(_TAYLOR_TERMS)):
+        cos = cos * square + 1 / math.factorial(2 * n)
+        sin = sin * square + 1 / math.factorial(2 * n + 1)
+    quadrant = k.reinterpret(turns + 1.5 * 2**52)  # that leaves the integer in the low bits
+    is_odd, sin = quadrant & 1 != 0, sin * rest
+    cos, sin = k.select(is_odd, -sin, cos), k.select(is_odd, cos, sin)
+    return k.select(quadrant & 2 != 0, -cos, cos), k.select(quadrant & 2 != 0, -sin, sin)

@@ -12,13 +12,11 @@ from qjit_runtime.simulator import adjoint, shifts
 from qjit_runtime.simulator.execute import clear
 from qjit_runtime.simulator.observables import DENSITY_MATRIX, add_seed
 from qjit_runtime.simulator.records import ADJOINT, Jet, Measurement, Register
-from qjit_runtime.simulator.register import new_state
-from qjit_runtime.simulator.timeline import seek
+from qjit_runtime.simulator.timeline import drop_states, new_state, seek
 
 
 @export
 def qjit_sim_reverse(ctx: Context, sim: Register) -> None:
-    adjoint.forget_rewound_ket(sim)
     if not sim.gradients:
         sim.gradients = qjit_alloc(ctx, k.sizeof(float) * sim.slots << sim.order)
     k.clear(sim.gradients, sim.slots << sim.order)
@@ -69,7 +67,7 @@ def qjit_sim_seed(ctx: Context, sim: Register, cotangent: Jet) -> None:
     _sweep_to_next_seed(sim)
     measurement = sim.unseeded
     sim.unseeded, measurement.cotangent = measurement.previous, NULL
-    if sim.slots == 0 or _is_zero(sim, measurement, cotangent):
+    if sim.unread == 0 or _is_zero(sim, measurement, cotangent):
         return
     if sim.method == ADJOINT:
         if not sim.bra:
@@ -87,6 +85,10 @@ def qjit_sim_seed(ctx: Context, sim: Register, cotangent: Jet) -> None:
 def qjit_sim_gradient(ctx: Context, sim: Register, count: int, result: Jet) -> None:
     _sweep_to_next_seed(sim)
     sim.unread -= count
+    if sim.unread == 0:
+        # The sweep is over. Its ket has rounding errors, which the next must not inherit.
+        sim.seeded = NULL
+        drop_states(sim)
     for copy in range(1 << sim.order if result else 0):
         for i in range(count):
             result[copy][i] = sim.gradients[copy * sim.slots + sim.unread + i]

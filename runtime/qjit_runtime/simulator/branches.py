@@ -1,14 +1,15 @@
 """Mid-circuit measurement: one random trajectory, or a depth-first walk over the outcomes.
 
 A walk runs the circuit once for each leaf. The forks on the way to it are remembered, so that a
-later run follows them without looking at the state.
+later run follows them without looking at the state. Where memory allows so is the state, and that
+run then simulates only what follows its last fork.
 """
 
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
 from qjit_runtime.core.random import qjit_random_binomial, qjit_random_uniform
-from qjit_runtime.kernel import Ptr, export, inline
+from qjit_runtime.kernel import NULL, Ptr, export, inline
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator.algebra import MATRIX_SIZE
 from qjit_runtime.simulator.execute import OBSERVE, execute
@@ -25,10 +26,11 @@ from qjit_runtime.simulator.records import (
     put_step,
 )
 from qjit_runtime.simulator.register import qubit_of, refuse_scope
-from qjit_runtime.simulator.timeline import catch_up, start_again
+from qjit_runtime.simulator.timeline import catch_up, new_state, release, start_again, state_bytes
 from qjit_runtime.simulator.visits import observe
 
 MOST_BRANCHES = 2**22
+_SNAPSHOT_BYTES = 2**28
 _ANY, _KEEPS_SHOTS = -1, 2
 _NEGLIGIBLE = 1e-28  # a probability that is rounding error in the amplitudes
 
@@ -109,6 +111,25 @@ def _collapse(sim: Register, qubit: int, fork: Fork, reset: int) -> None:
     op.matrix[entry] = 0.0 if chance == 0 else 1 / k.sqrt(chance)
 
 
+@inline
+def _take_snapshot(sim: Register, fork: Fork) -> None:
+    fits = (sim.snapshots + 1) * state_bytes(sim) <= _SNAPSHOT_BYTES
+    returns = fork.outcome == 0 and fork.weights[1] > 0
+    fork.snapshot = NULL
+    if fits and returns and not (sim.keeps_log or sim.partition):
+        fork.snapshot, fork.zeros, sim.snapshots = new_state(sim), sim.zeros, sim.snapshots + 1
+        k.copy(fork.snapshot, sim.ket, sim.copies * sim.stride)
+
+
+@inline
+def _resume(sim: Register, fork: Fork) -> None:
+    """Takes the snapshot in place of all that this branch has logged."""
+    start_again(sim)
+    release(sim, sim.ket)
+    sim.ket, sim.zeros, sim.ket_origin, sim.ket_position = fork.snapshot, fork.zeros, sim.origin, 0
+    fork.snapshot, sim.snapshots = NULL, sim.snapshots - 1
+
+
 @export
 def qjit_sim_measure(
     ctx: Context, sim: Register, wire: int, reset: int, postselect: int, site: int
@@ -120,6 +141,7 @@ def qjit_sim_measure(
         _find_chances(sim, qubit, fork.chances)
         if sim.is_split:
             _divide(sim, fork, postselect)
+            _take_snapshot(sim, fork)
             sim.fork_count += 1
         elif postselect == _ANY:
             fork.outcome = int(qjit_random_uniform(ctx) < fork.chances[1])
@@ -128,6 +150,8 @@ def qjit_sim_measure(
             if fork.chances[fork.outcome] == 0:
                 message = "outcome {} cannot be postselected: its probability is 0"
                 fail(ctx, ValueError, site, message, fork.outcome)
+    elif fork.outcome and fork.snapshot:
+        _resume(sim, fork)
     sim.depth += sim.is_split
     _collapse(sim, qubit, fork, reset)
     return fork.outcome
@@ -136,7 +160,6 @@ def qjit_sim_measure(
 @export
 def qjit_sim_split(ctx: Context, sim: Register, shots: int) -> None:
     sim.is_split, sim.shots, sim.branches = True, shots, 0
-    sim.depth = sim.fork_count = 0
 
 
 @export

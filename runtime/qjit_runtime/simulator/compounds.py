@@ -42,6 +42,7 @@ def _cost(step: Step) -> int:
 def _adopt(parent: Step, child: Step) -> None:
     child.parent = parent
     parent.cost += _cost(child)
+    parent.form &= child.form
     parent.active |= child.active
 
 
@@ -67,7 +68,7 @@ def _collapse(sim: Register, steps: Steps, count: int, cost: int) -> int:
 @inline
 def _new_parent(sim: Register, kind: int, anchor: Step) -> Step:
     parent = sim.new_step(kind)
-    parent.sibling = anchor
+    parent.sibling, parent.form = anchor, REAL
     return parent
 
 

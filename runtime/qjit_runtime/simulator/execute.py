@@ -13,7 +13,16 @@ from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.kernels.paulis import TILE_BITS
-from qjit_runtime.simulator.records import DENSE, Register, Step, Steps, Window, step_at
+from qjit_runtime.simulator.records import (
+    DENSE,
+    IMAGINARY,
+    Register,
+    Step,
+    Steps,
+    Window,
+    step_at,
+    zeros_after,
+)
 from qjit_runtime.simulator.schedule import Blocking, Pass, schedule
 from qjit_runtime.threads import qjit_parallel_for
 
@@ -102,7 +111,7 @@ def _mark_idle(steps: Steps, count: int, access: int, zeros: int) -> None:
     """A qubit that no step has flipped yet is 0, so the other half of the state can be skipped."""
     for i in range(count):
         step = step_at(steps, count - 1 - i if access == REWIND else i)
-        step.idle = zeros & ~step.x
+        step.idle = zeros_after(step, zeros)
         if access & WRITES_KET:
             zeros = step.idle
 
@@ -146,7 +155,8 @@ def execute(
 ) -> None:
     """Visits every step. `zeros` are the qubits that are 0 before the earliest of them."""
     if sim.partition:
-        sim.partition.execute(sim.address(), steps, count, ket, k.cast(Ptr, visit), access, zeros)
+        qubits = zeros & ~IMAGINARY
+        sim.partition.execute(sim.address(), steps, count, ket, k.cast(Ptr, visit), access, qubits)
         return
     whole = k.stack(Window)[0]
     whole.ket, whole.bra = ket, sim.bra if access & WRITES_BRA else ket

@@ -9,28 +9,26 @@ from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline,
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import MATRIX_SIZE
+from qjit_runtime.simulator.arrays import hold_array
 from qjit_runtime.simulator.compounds import compound
 from qjit_runtime.simulator.records import (
     CROSS,
-    DENSE,
-    DIAGONAL,
     LINEAR,
     MOST_QUBITS,
     NO_SLOT,
     PAIR,
     PHASE,
     PHASES,
-    QUARTET,
     REAL,
-    TABLE,
     Op,
     Register,
     Step,
     Steps,
     put_step,
     step_at,
+    zeros_after,
 )
-from qjit_runtime.simulator.steps import build
+from qjit_runtime.simulator.steps import build, rotate_all
 
 
 class _Fuser(Struct):
@@ -144,28 +142,6 @@ def _fuse_double(fuser: _Fuser, op: Op, support: int) -> bool:
     return False
 
 
-@attributes("noinline")
-@kernel
-def span_matrix(step: Step, qubits: int) -> None:
-    """Makes a step a matrix on `qubits`, and on others too if those are fewer than two."""
-    while k.popcount(qubits) < 2:
-        qubits |= qubits + 1
-    step.kind = QUARTET if k.popcount(qubits) == 2 else DENSE
-    step.x, step.mask, step.value = qubits, step.mask | qubits, step.value & ~qubits
-    step.support, step.size = step.mask, 2 << 2 * k.popcount(qubits)
-
-
-@inline
-def _shape_array(step: Step, op: Op) -> None:
-    if op.array.linear:
-        step.kind, step.size = LINEAR, 0
-    elif op.array.shape == DIAGONAL:
-        step.kind, step.x, step.z = TABLE, 0, op.x | (k.lanes() - 1)
-        step.size = 2 * bits.subsets(step.z)
-    else:
-        span_matrix(step, op.x)
-
-
 @inline
 def _fuse_op(fuser: _Fuser, op: Op) -> None:
     support = max(op.x | op.z | op.mask, 1)
@@ -175,8 +151,10 @@ def _fuse_op(fuser: _Fuser, op: Op) -> None:
     elif width != 2 or not _fuse_double(fuser, op, support):
         step = _start(fuser.sim, op, support)
         step.open = width == 2 and op.x != 0
-        if op.array:
-            _shape_array(step, op)
+        if op.array and op.array.linear:
+            step.kind, step.size = LINEAR, 0
+        elif op.array:
+            hold_array(fuser.sim, step, op.array)
         _place(fuser, step)
 
 
@@ -190,6 +168,7 @@ def fuse(sim: Register) -> None:
     steps = sim.fused.reserve(sim.ctx, Ptr[Step], sim.length + sim.logged) + sim.length
     fuser.sim, fuser.steps, fuser.count, fuser.waiting, fuser.busy = sim, steps, 0, 0, 0
     op = sim.head.next
+    rotate_all(op)
     while op:
         _fuse_op(fuser, op)
         op = op.next
@@ -200,6 +179,6 @@ def fuse(sim: Register) -> None:
     for i in range(count):
         step = step_at(steps, i)
         build(step)
-        step.zeros, sim.zeros = sim.zeros, sim.zeros & ~step.x
+        step.zeros, sim.zeros = sim.zeros, zeros_after(step, sim.zeros)
     sim.length += count
     sim.head.next, sim.tail, sim.logged = NULL, sim.head, 0

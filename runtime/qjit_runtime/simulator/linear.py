@@ -7,8 +7,8 @@ from qjit_runtime.core.interrupts import poll
 from qjit_runtime.kernel import Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
-from qjit_runtime.simulator.algebra import Complex, read, write
-from qjit_runtime.simulator.records import DIAGONAL, MATRIX, STATE, Array, Op, Register
+from qjit_runtime.simulator.algebra import Complex, entry_of, read, write
+from qjit_runtime.simulator.records import DIAGONAL, IMAGINARY, MATRIX, STATE, Array, Op, Register
 
 # What to do with the array A:
 FORWARD = 0  # ket = A ket
@@ -31,11 +31,11 @@ class _Spread:
 
 
 @inline
-def _cell(array: Array, entry: int, transposed: bool) -> tuple[int, int]:
+def _cell(shape: int, width: int, entry: int, transposed: bool) -> tuple[int, int]:
     """An entry's row and column. A state is the first column of a matrix that is otherwise 0."""
-    row, column = entry, entry if array.shape == DIAGONAL else 0
-    if array.shape == MATRIX:
-        row, column = entry >> array.count, entry & ((1 << array.count) - 1)
+    row, column = entry, entry if shape == DIAGONAL else 0
+    if shape == MATRIX:
+        row, column = entry >> width, entry & ((1 << width) - 1)
     return (column, row) if transposed else (row, column)
 
 
@@ -45,15 +45,17 @@ def transform(
     sim: Register, op: Op, action: int, ket: Ptr[float], bra: Ptr[float], zeros: int
 ) -> None:
     if sim.partition:
-        sim.partition.transform(sim.address(), op, action, ket, bra, zeros)
+        sim.partition.transform(sim.address(), op, action, ket, bra, zeros & ~IMAGINARY)
         return
     array, stride, mark = op.array, sim.stride, sim.arena.mark()
     spread, rows = _Spread(sim, array), 1 << array.count
+    shape, width, count = array.shape, array.count, array.size // 2
     transposed = array.adjoint != (action == BACKWARD)
     sign = -1.0 if transposed else 1.0
-    columns = 1 if array.shape == STATE and not transposed else rows
+    columns = 1 if shape == STATE and not transposed else rows
     inputs = sim.arena.take(float, 2 * columns * sim.copies)
     target = ket if action <= BACKWARD else bra
+    cleared = 0 if action > BACKWARD else rows if transposed or op.x & ~zeros else 1
     free, subset = sim.everything() & ~(op.x | op.mask | zeros), 0
     while True:
         base = subset | op.value
@@ -61,25 +63,25 @@ def transform(
             for column in range(columns):
                 at = 2 * (copy * columns + column)
                 inputs[at], inputs[at + 1] = read(ket + copy * stride, base | spread(column))
-            for row in range(rows if action <= BACKWARD else 0):
+            for row in range(cleared):
                 write(ket + copy * stride, base | spread(row), Complex(0.0, 0.0))
-        for pair in range(sim.copies * sim.copies):
-            copy, part = pair >> sim.order * int(sim.copies > 1), pair & (sim.copies - 1)
-            if copy & part == 0:
+        for copy in range(sim.copies):
+            for part in range(sim.copies):
+                if copy & part:
+                    continue
                 # Component `part` of the array meets component `copy` of the ket.
                 entries, source = array.entries + part * array.size, inputs + 2 * copy * columns
-                for entry in range(array.size // 2):
-                    row, column = _cell(array, entry, transposed)
-                    index = base | spread(row)
-                    given = Complex(source[2 * column], source[2 * column + 1])
+                state = target + (part if action == DIFFERENTIATE else copy | part) * stride
+                slots = sim.gradients + (copy | part) * sim.slots + op.slot
+                for entry in range(count):
+                    row, column = _cell(shape, width, entry, transposed)
+                    index, given = base | spread(row), entry_of(source, column)
                     if action == DIFFERENTIATE:
-                        slot = sim.gradients + (copy | part) * sim.slots + op.slot + 2 * entry
-                        total = Complex(slot[0], -sign * slot[1])
-                        total = total.plus_overlap(read(bra + part * stride, index), given)
-                        slot[0], slot[1] = total.re, -sign * total.im
+                        change = Complex(0.0, 0.0).plus_overlap(read(state, index), given)
+                        slots[2 * entry] += change.re
+                        slots[2 * entry + 1] -= sign * change.im
                     else:
                         factor = Complex(entries[2 * entry], sign * entries[2 * entry + 1])
-                        state = target + (copy | part) * stride
                         write(state, index, read(state, index).plus(factor, given))
         poll(sim.ctx)
         subset = bits.next_subset(subset, free)

@@ -6,7 +6,7 @@ from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import algebra, bits, factors
-from qjit_runtime.simulator.algebra import Complex, load_matrix
+from qjit_runtime.simulator.algebra import Complex, entry_of, load_matrix
 from qjit_runtime.simulator.execute import is_large
 from qjit_runtime.simulator.factors import Factor
 from qjit_runtime.simulator.kernels.wide import MOST_DENSE_QUBITS
@@ -25,7 +25,6 @@ from qjit_runtime.simulator.records import (
     Scope,
 )
 from qjit_runtime.simulator.register import qubit_of, qubits_of, refuse_scope
-from qjit_runtime.simulator.steps import rotate
 from qjit_runtime.simulator.timeline import catch_up
 
 # A log that need not be kept is run when it has this many ops: while it is still in the cache for
@@ -163,7 +162,6 @@ def qjit_sim_gates(
             index = first_parameter + factor.parameter
             op.rotation, op.rate = factor.rotation, factor.rate
             op.angle = factor.rate * parameters[0][index]
-            rotate(op)
             if varies and active and sim.recorded:
                 op.slot = sim.slots + index
             if varies and sim.order:
@@ -176,41 +174,35 @@ def qjit_sim_gates(
         sim.slots += first_parameter
 
 
-def _entry(array: Array, number: int) -> Complex:
-    return Complex(array.entries[2 * number], array.entries[2 * number + 1])
-
-
 @inline
 def _is_unitary(sim: Register, array: Array) -> bool:
     """Tries whether the conjugate transpose restores one vector, which has no pattern to it."""
     rows, mark, error = 1 << array.count, sim.arena.mark(), 0.0
-    restored = sim.arena.zeros(float, 2 * rows)
+    probe, restored = sim.arena.take(float, 2 * rows), sim.arena.zeros(float, 2 * rows)
+    for i in range(2 * rows):
+        number = (i + 1) * (i + 1) * 2**0.5
+        probe[i] = 0.5 + number - k.floor(number)
     for row in range(rows):
         first, stop = (row, row + 1) if array.shape == DIAGONAL else (0, rows)
         entries, total = 0 if array.shape == DIAGONAL else row * rows, Complex(0.0, 0.0)
         for column in range(first, stop):
-            total = total.plus(_entry(array, entries + column), _probe(column))
+            total = total.plus(entry_of(array.entries, entries + column), entry_of(probe, column))
         for column in range(first, stop):
-            old = Complex(restored[2 * column], restored[2 * column + 1])
-            new = old.plus_overlap(total, _entry(array, entries + column))
+            old = entry_of(restored, column)
+            new = old.plus_overlap(total, entry_of(array.entries, entries + column))
             restored[2 * column], restored[2 * column + 1] = new
-    for row in range(rows):
-        wanted = _probe(row)
-        error += abs(restored[2 * row] - wanted.re) + abs(restored[2 * row + 1] - wanted.im)
+    for i in range(2 * rows):
+        error += abs(restored[i] - probe[i])
     sim.arena.release(mark)
     return error < rows * _UNITARY_TOLERANCE
 
 
-def _probe(index: int) -> Complex:
-    parts = [(index + 1) * (index + 1) * factor for factor in (2**0.5, 3**0.5)]
-    return Complex(*(0.5 + part - k.floor(part) for part in parts))
-
-
 @inline
 def _check_norm(sim: Register, array: Array, site: int) -> None:
-    total = 0.0
-    for i in range(array.size):
-        total += array.entries[i] * array.entries[i]
+    squares = k.splat(0.0, 2)
+    for i in range(0, array.size, 2):
+        squares += k.load_vector(array.entries + i, 2) * k.load_vector(array.entries + i, 2)
+    total = k.sum_lanes(squares)
     if not abs(k.sqrt(total) - 1) <= _NORM_TOLERANCE:
         message = "the state must be a vector of norm 1.0, but has norm {:.8g}"
         fail(sim.ctx, ValueError, site, message, k.sqrt(total))
@@ -262,7 +254,7 @@ def qjit_sim_matrix(
     if active:
         op.slot, sim.slots = sim.slots if sim.recorded else NO_SLOT, sim.slots + array.size
     if shape == MATRIX and count == 1 and op.slot == NO_SLOT and not varies:
-        columns = [_entry(array, number) for number in (0, 2, 1, 3)]
+        columns = [entry_of(array.entries, number) for number in (0, 2, 1, 3)]
         k.store_vector(op.matrix, k.vector(entry[part] for part in (0, 1) for entry in columns))
         op.array, op.mask = NULL, op.mask | op.x
     sim.logged += array.size // 64  # so that large arrays do not pile up

@@ -5,7 +5,7 @@ from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import Ptr, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits, shifts
-from qjit_runtime.simulator.fusion import span_matrix
+from qjit_runtime.simulator.arrays import hold_array
 from qjit_runtime.simulator.kernels.paulis import MOST_TERMS
 from qjit_runtime.simulator.lightcone import fuse_cone
 from qjit_runtime.simulator.log import check_dense
@@ -15,6 +15,7 @@ from qjit_runtime.simulator.observables import (
     NORM,
     PROBABILITIES,
     WORDS,
+    as_array,
     evaluate,
 )
 from qjit_runtime.simulator.probabilities import draw_samples
@@ -149,7 +150,7 @@ def qjit_sim_density_matrix(
     measurement = _begin(sim, DENSITY_MATRIX, 0, site)
     measurement.count, measurement.bits = count, qubits_of(sim, count, wires, site)
     measurement.size, step = 2 << 2 * count, sim.new_step(QUARTET)
-    span_matrix(step, measurement.bits[count])
+    hold_array(sim, step, as_array(sim, measurement))
     measurement.steps, measurement.length = sim.arena.take(Ptr[Step]), 1
     put_step(measurement.steps, 0, step)
     _finish(sim, measurement, result, measurement.bits[count], measurement.bits[count])

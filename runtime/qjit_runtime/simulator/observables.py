@@ -5,6 +5,7 @@ from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import algebra, linear, visits
 from qjit_runtime.simulator.algebra import Complex, read
+from qjit_runtime.simulator.arrays import add_cells
 from qjit_runtime.simulator.execute import OBSERVE, SEED, execute
 from qjit_runtime.simulator.probabilities import draw_frequencies, marginal
 from qjit_runtime.simulator.records import (
@@ -17,7 +18,6 @@ from qjit_runtime.simulator.records import (
     Step,
     step_at,
 )
-from qjit_runtime.simulator.steps import locate
 
 WORDS, PROBABILITIES, DENSITY_MATRIX, AMPLITUDES = range(4)
 NORM = -1
@@ -26,7 +26,7 @@ NORM = -1
 
 @attributes("noinline")
 @kernel
-def sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> None:
+def _sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> None:
     for i in range(measurement.length):
         step = step_at(measurement.steps, i)
         step.sums = sim.arena.zeros(float, sim.copies * step.size)
@@ -51,19 +51,15 @@ def _read_words(sim: Register, measurement: Measurement, result: Jet) -> None:
         result[0][number] = norm * (2 * hits / measurement.shots - 1)
 
 
-def _as_array(sim: Register, measurement: Measurement) -> Array:
+def as_array(sim: Register, measurement: Measurement) -> Array:
     return linear.new_array(sim, MATRIX, measurement.count, measurement.bits)
 
 
 @inline
 def _read_density_matrix(sim: Register, measurement: Measurement, result: Jet) -> None:
-    step, array = step_at(measurement.steps, 0), _as_array(sim, measurement)
-    for cell in range(step.size // 2):
-        entry = locate(step, array, cell)
-        for copy in range(sim.copies if entry >= 0 else 0):
-            value = read(step.sums + copy * step.size, cell)
-            result[copy][2 * entry] += value.re
-            result[copy][2 * entry + 1] += value.im
+    step, array = step_at(measurement.steps, 0), as_array(sim, measurement)
+    for copy in range(sim.copies):
+        add_cells(step, array, step.sums + copy * step.size, result[copy], 1.0)
 
 
 @inline
@@ -101,7 +97,7 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
                 ket, bra = state + part * sim.stride, state + (copy ^ part) * sim.stride
                 marginal(sim, measurement, ket, bra, result[copy], seeds=False)
     if measurement.length:
-        sum_steps(sim, measurement, state)
+        _sum_steps(sim, measurement, state)
     if kind == WORDS:
         _read_words(sim, measurement, result)
     elif kind == DENSITY_MATRIX:
@@ -127,7 +123,7 @@ def _seed_words(sim: Register, measurement: Measurement, weights: Ptr[float], pa
 @inline
 def _seed_density_matrix(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
     """With G the conjugate of the cotangent, the bra gains (G + G^dagger) ket."""
-    op, array, count = sim.arena.zeros(Op)[0], _as_array(sim, measurement), measurement.count
+    op, array, count = sim.arena.zeros(Op)[0], as_array(sim, measurement), measurement.count
     op.x, op.array = measurement.bits[count], array
     array.entries = sim.arena.take(float, sim.copies * array.size)
     for copy in range(sim.copies):

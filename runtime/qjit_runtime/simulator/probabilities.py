@@ -25,6 +25,7 @@ class _Marginal(Struct):
     values: Ptr[float]  # one for each outcome
     images: Ptr[int]  # each qubit's bit in an outcome
     outcomes: Ptr[int]  # of a tile's amplitudes
+    in_order: bool  # a vector's lanes have consecutive outcomes
     tile: int
     kept: int
     summed: int
@@ -54,8 +55,13 @@ def _marginal_slice(data: Ptr, number: int, seeds: Const[bool]) -> None:
             subset = bits.next_subset(subset, summed)
             if subset == 0:
                 break
-        for i in range(0 if seeds else size):
-            values[job.outcomes[i]] += tile[i]
+        for i in range(0, 0 if seeds else size, k.lanes()):
+            if job.in_order:
+                target = values + job.outcomes[i]
+                k.store_vector(target, k.load_vector(target) + k.load_vector(tile + i))
+                continue
+            for j in range(i, i + k.lanes()):
+                values[job.outcomes[j]] += tile[j]
 
 
 @inline
@@ -89,6 +95,9 @@ def marginal(
     for j in range(count):
         job.images[k.trailing_zeros(measurement.bits[j])] = 1 << j
     bits.tabulate_images(job.outcomes, job.images, low)
+    job.in_order = True
+    for j in k.unroll(lane_bits()):
+        job.in_order &= job.images[j] == 1 << j
     # With too few outcomes to share among threads, some more qubits are kept apart for now.
     job.kept, extra = measurement.bits[count] & high, 0
     while is_large(sim) and k.popcount(job.kept) < _SPLIT_BITS and job.kept != high:

@@ -24,6 +24,9 @@ REAL = 1
 CROSS = 2  # real on the diagonal and imaginary off it, like RX
 PHASES = 4  # diagonal
 
+IMAGINARY = 1 << 62
+"""Stands for the imaginary parts among the qubits that are still 0."""
+
 Jet = Ptr[Ptr[float]]
 
 
@@ -103,6 +106,7 @@ class Step(Struct):
     open: bool  # more ops may join it
     last: Op
     terms: Term
+    keys: Ptr[int]  # if it holds an array; see `arrays`
     child: "Step"  # the first of those that it is compounded of
     sibling: "Step"
     parent: "Step"  # or, for an inverse, the step that it undoes
@@ -122,6 +126,10 @@ def step_at(steps: Steps, index: int) -> Step:
 
 def put_step(steps: Steps, index: int, step: Step) -> None:
     steps[index] = k.cast(Ptr[Step], step)
+
+
+def zeros_after(step: Step, zeros: int) -> int:
+    return zeros & ~(step.x | k.select(step.form & REAL, 0, IMAGINARY))
 
 
 class Window(Struct):
@@ -171,6 +179,8 @@ class Fork(Struct):
     outcome: int
     chances: Ptr[float] = embedded(2)
     weights: Ptr[float] = embedded(2)
+    snapshot: Ptr[float]  # the state before it, until its second outcome has its turn
+    zeros: int
 
 
 class Partition(Struct):
@@ -230,6 +240,7 @@ class Register(Struct):
     fork_count: int
     depth: int
     branches: int
+    snapshots: int
 
     gradients: Ptr[float]
     unread: int

@@ -9,11 +9,18 @@ from qjit_runtime.kernel import Ptr, attributes, export, extern, i32, inline, ke
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.kernels.paulis import TILE_BITS
-from qjit_runtime.simulator.records import ADJOINT, MOST_ORDER, Register
-from qjit_runtime.simulator.timeline import start_again
+from qjit_runtime.simulator.records import ADJOINT, MOST_ORDER, Fork, Register
+from qjit_runtime.simulator.timeline import (
+    drop_states,
+    new_state,
+    release,
+    start_again,
+    state_bytes,
+)
 
 _AMPLITUDE_BYTES = 16
 _SMALL_BYTES = 2**24
+_PARKED_BYTES = 2**25
 
 
 @extern
@@ -34,10 +41,6 @@ def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
             needed = _AMPLITUDE_BYTES * states * k.reinterpret((1023 + qubits) << 52)
         message = "{} qubits need {:,.0f} bytes of memory, and at most {:,} are available"
         fail(ctx, MemoryError, site, message, qubits, needed, available)
-
-
-def new_state(sim: Register) -> Ptr[float]:
-    return qjit_alloc(sim.ctx, k.sizeof(float) * sim.copies * sim.stride)
 
 
 @export
@@ -67,10 +70,18 @@ def qjit_sim_free(ctx: Context, sim: Register) -> None:
     if sim.partition:
         sim.partition.close(sim.address())
     sim.arena.close()
+    for depth in range(sim.fork_count):
+        release(sim, k.cast(Ptr[Fork], sim.forks.memory)[depth].snapshot)
     for memory in (sim.ket, sim.bra, sim.gradients, sim.fused.memory, sim.forks.memory):
-        if memory:
-            qjit_free(ctx, memory)
+        release(sim, memory)
     qjit_free(ctx, sim.address())
+
+
+@export
+def qjit_sim_park(ctx: Context, sim: Register) -> None:
+    """A batch of recorded registers must not hold a state each. One that has none runs again."""
+    if ctx.heap.live_bytes - state_bytes(sim) > _PARKED_BYTES:
+        drop_states(sim)
 
 
 @attributes("noinline cold")

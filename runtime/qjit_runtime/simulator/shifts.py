@@ -30,9 +30,8 @@ from qjit_runtime.simulator.records import (
     Step,
     step_at,
 )
-from qjit_runtime.simulator.register import new_state
 from qjit_runtime.simulator.steps import build, rotate
-from qjit_runtime.simulator.timeline import NOWHERE, replay, seek
+from qjit_runtime.simulator.timeline import NOWHERE, new_state, replay, seek
 
 _MOST_NODES = 7
 _TERMS = MOST_ORDER + 1

@@ -8,12 +8,12 @@ from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import algebra, bits, visits
 from qjit_runtime.simulator.algebra import MATRIX_SIZE, Complex, Matrix, load_matrix, read, write
+from qjit_runtime.simulator.arrays import copy_entries
 from qjit_runtime.simulator.records import (
     LINEAR,
     MOST_QUBITS,
     PHASE,
     TABLE,
-    Array,
     Op,
     Register,
     Step,
@@ -21,14 +21,42 @@ from qjit_runtime.simulator.records import (
 )
 
 _COLUMN_QUBITS = 3 << MOST_QUBITS
-ZERO, ONE = -1, -2
+_BATCH = 32
 
 
-def rotate(op: Op) -> None:
-    """Sets a rotation's matrix from its angle."""
-    cos, sin = algebra.cos_sin(op.angle)
+def _set_rotation(op: Op, cos: float, sin: float) -> None:
     one = Complex(1.0, 0.0)
     k.store_vector(op.matrix, cos * algebra.diagonal(one, one) + sin * load_matrix(op.rotation))
+
+
+@attributes("noinline")
+@kernel
+def rotate(op: Op) -> None:
+    """Sets a rotation's matrix from its angle."""
+    _set_rotation(op, k.cos(op.angle), k.sin(op.angle))
+
+
+@inline
+def rotate_all(op: Op) -> None:
+    """The same for every rotation in a log. One by one, the sines take half of a small gate's time."""
+    angles, sines = k.stack(float, _BATCH), k.stack(float, _BATCH)
+    ops = k.stack(Ptr[Op], _BATCH)
+    k.clear(angles, _BATCH)
+    while op:
+        count = 0
+        while op and count < _BATCH:
+            ops[count], angles[count] = k.cast(Ptr[Op], op), op.angle
+            if not abs(op.angle) < algebra.REDUCIBLE:
+                rotate(op)
+            else:
+                count += op.rotation is not None
+            op = op.next
+        for i in range(0, count, k.lanes()):
+            cos, sin = algebra.cos_sin(k.load_vector(angles + i))
+            k.store_vector(angles + i, cos)
+            k.store_vector(sines + i, sin)
+        for i in range(count):
+            _set_rotation(ops[i][0], angles[i], sines[i])
 
 
 @inline
@@ -93,42 +121,6 @@ def _run_children(step: Step) -> None:
 
 @attributes("noinline")
 @kernel
-def locate(step: Step, array: Array, cell: int) -> int:
-    """Which of an array's entries a cell of its step's data holds, or else `ZERO` or `ONE`.
-
-    The step may span qubits that are not the array's. On those it is diagonal, and 1 where they are
-    controls that do not hold.
-    """
-    span = step.z if step.kind == TABLE else step.x
-    row = bits.deposit(cell, span)
-    column = row if step.kind == TABLE else bits.deposit(cell >> k.popcount(span), span)
-    if array.adjoint:
-        row, column = column, row
-    own, row_number, column_number = 0, 0, 0
-    for j in range(array.count):
-        own |= array.bits[j]
-        row_number |= int(row & array.bits[j] != 0) << j
-        column_number |= int(column & array.bits[j] != 0) << j
-    if (row ^ column) & ~own:
-        return ZERO
-    if step.last and (row ^ step.last.value) & step.last.mask & span:
-        return ONE if row == column else ZERO
-    return row_number if step.kind == TABLE else (row_number << array.count) + column_number
-
-
-@inline
-def _copy_entries(step: Step, array: Array) -> None:
-    sign = -1.0 if array.adjoint else 1.0
-    for cell in range(step.size // 2):
-        entry = locate(step, array, cell)
-        value = Complex(float(entry == ONE), 0.0)
-        if entry >= 0:
-            value = Complex(array.entries[2 * entry], sign * array.entries[2 * entry + 1])
-        write(step.data, cell, value)
-
-
-@attributes("noinline")
-@kernel
 def build(step: Step) -> None:
     """Fills in a step's data, and does so again after one of its ops has changed."""
     if step.kind <= PHASE:
@@ -136,7 +128,7 @@ def build(step: Step) -> None:
     elif step.child:
         _run_children(step)
     elif step.kind != LINEAR:
-        _copy_entries(step, step.last.array)
+        copy_entries(step, step.last.array)
 
 
 @attributes("noinline")

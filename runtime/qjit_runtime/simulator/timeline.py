@@ -4,13 +4,40 @@ Going back means starting again. That is all the checkpointing there is: it take
 serves what a backward sweep cannot undo, further rows of a Jacobian, and earlier branches alike.
 """
 
+from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import linear, visits
 from qjit_runtime.simulator.execute import EVOLVE, clear, execute
 from qjit_runtime.simulator.fusion import fuse
-from qjit_runtime.simulator.records import LINEAR, Register, step_at
+from qjit_runtime.simulator.records import IMAGINARY, LINEAR, Register, step_at
 
 NOWHERE = -1
+
+
+def state_bytes(sim: Register) -> int:
+    return k.sizeof(float) * sim.copies * sim.stride
+
+
+def new_state(sim: Register) -> Ptr[float]:
+    return qjit_alloc(sim.ctx, state_bytes(sim))
+
+
+@inline
+def release(sim: Register, memory: Ptr) -> None:
+    if memory:
+        qjit_free(sim.ctx, memory)
+
+
+@attributes("noinline")
+@kernel
+def drop_states(sim: Register) -> None:
+    """Frees them until they are needed again."""
+    sim.ket_origin = NOWHERE
+    if not sim.partition:
+        release(sim, sim.ket)
+        release(sim, sim.bra)
+        sim.ket = sim.bra = NULL
 
 
 @attributes("noinline")
@@ -33,6 +60,8 @@ def replay(sim: Register, state: Ptr[float], start: int, stop: int) -> None:
 def seek(sim: Register, origin: int, position: int) -> None:
     """Makes `ket` the result of the steps from `origin` to `position`."""
     if sim.ket_origin != origin or sim.ket_position > position:
+        if not sim.ket:
+            sim.ket = new_state(sim)
         clear(sim, sim.ket)
         sim.ket[0] = float(not sim.partition or sim.partition.rank == 0)
         sim.ket_origin = sim.ket_position = origin
@@ -66,4 +95,4 @@ def start_again(sim: Register) -> None:
         sim.arena.empty()
         sim.length = 0
     sim.is_measured = False
-    sim.origin, sim.ket_origin, sim.zeros = sim.length, NOWHERE, sim.everything()
+    sim.origin, sim.ket_origin, sim.zeros = sim.length, NOWHERE, sim.everything() | IMAGINARY

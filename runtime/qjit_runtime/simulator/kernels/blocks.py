@@ -22,9 +22,11 @@ from qjit_runtime.simulator.algebra import (
     sum_each,
 )
 from qjit_runtime.simulator.kernels.place import ADD, APPLY, OVERLAP, REVERT, Place
-from qjit_runtime.simulator.records import CROSS, GENERAL, REAL
+from qjit_runtime.simulator.records import CROSS, GENERAL
 
 Grid = list[list[Complex]]
+ALL_REAL = 3
+"""The form of a real matrix on a state that is real too. No pair is both `REAL` and `CROSS`."""
 
 
 class Scheme(NamedTuple):
@@ -58,7 +60,7 @@ class Scheme(NamedTuple):
 
         def entry(row: int, column: int) -> Complex:
             imaginary = self.form == CROSS and row != column
-            present = (not imaginary, imaginary) if self.form in (REAL, CROSS) else (True, True)
+            present = (not imaginary, imaginary) if self.form != GENERAL else (True, True)
             return Complex(*(part(row, column, i) if present[i] else ABSENT for i in (0, 1)))
 
         return [[entry(row, column) for column in self.inputs] for row in self.outputs]
@@ -116,6 +118,8 @@ def _coefficients(scheme: Scheme, lanes: _Lanes, data: Ptr[float], selector: int
 
 def _fetch(scheme: Scheme, lanes: _Lanes, state: Ptr[float], at: int) -> list[Complex]:
     vectors = [load(state + (at ^ lanes.flips[j])) for j in scheme.inputs]
+    if scheme.form == ALL_REAL:
+        vectors = [Complex(vector.re) for vector in vectors]
     return [
         vector.permuted(lanes.partners[j]) if scheme.permutes(j) else vector
         for j, vector in enumerate(vectors)

@@ -6,13 +6,14 @@ from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import lane_bits
-from qjit_runtime.simulator.kernels.blocks import Scheme, block
+from qjit_runtime.simulator.kernels.blocks import ALL_REAL, Scheme, block
 from qjit_runtime.simulator.kernels.paulis import paulis
 from qjit_runtime.simulator.kernels.place import ADD, APPLY, OVERLAP, REVERT, Place
 from qjit_runtime.simulator.kernels.wide import dense, table
 from qjit_runtime.simulator.records import (
     CROSS,
     GENERAL,
+    IMAGINARY,
     PAIR,
     PHASE,
     QUARTET,
@@ -26,7 +27,7 @@ from qjit_runtime.simulator.records import (
 def _pair_kernels(mode: int) -> Any:
     """By form, then by where the target lies. Only the hot modes repay a variant for each."""
     is_hot = mode in (APPLY, REVERT)
-    forms = (GENERAL, REAL, CROSS, REAL) if is_hot else (GENERAL,) * 4
+    forms = (GENERAL, REAL, CROSS, ALL_REAL) if is_hot else (GENERAL,) * 4
     placements = [(0, not is_hot), (0, True), (1, False)]
     schemes = [Scheme(mode, 1, *placement, form) for form in forms for placement in placements]
     return k.table(k.specialise(block, scheme=scheme) for scheme in schemes)
@@ -65,7 +66,8 @@ def run_step(
     place.first = bits.extract(window.base | step.value, frame)
     if step.kind == PAIR:
         placement = int(x & (k.lanes() - 1) != 0) + int(x < k.lanes())
-        _pair_kernels(mode)[3 * (step.form & (REAL | CROSS)) + placement](place, step.data)
+        form = ALL_REAL if step.idle & IMAGINARY else step.form & (REAL | CROSS)
+        _pair_kernels(mode)[3 * form + placement](place, step.data)
     elif step.kind == PHASE:
         block(place, step.data, Scheme(mode, 0))
     elif mode in (ADD, OVERLAP) and step.terms:

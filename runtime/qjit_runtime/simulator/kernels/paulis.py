@@ -4,9 +4,9 @@ The words differ only in their signs. Over a tile of eight vectors, a Walsh-Hada
 every pattern of signs at once, so a word costs one operation for each tile.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from qjit_runtime.kernel import Const, Ptr, Vec, attributes, inline, kernel
+from qjit_runtime.kernel import Const, Ptr, Struct, Vec, attributes, embedded, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import Complex, lane_numbers, load, store
@@ -37,13 +37,43 @@ def _lane_signs(z: int) -> Any:
     return k.load_vector(signs + k.lanes() * (z & (k.lanes() - 1)))
 
 
-@inline
-def _lowest_bits(mask: int) -> int:
-    return bits.deposit(len(_TILE) - 1, mask)
-
-
 def _swapped(address: Ptr[float], swap: int) -> Complex:
     return Complex(k.load_vector(address + swap), k.load_vector(address + (k.lanes() - swap)))
+
+
+class _Word(Struct):
+    """A term as a window sees it."""
+
+    factor: Vec  # its signs in the lanes, times its weight
+    total: Vec
+    z: int
+    next: "_Word"  # with the same signs over a tile
+    padding: Ptr[int] = embedded(6)  # keeps each vector within a cache line
+
+
+class _Pairing(NamedTuple):
+    """Takes an amplitude to its partner. Multiplying by i exchanges the parts and negates one."""
+
+    flip: int
+    partners: Any
+    swap: int
+    turn: float
+
+    def overlap(self, bra: Ptr[float], ket: Ptr[float], at: int) -> Any:
+        left, right = load(bra + (at ^ self.flip)), _swapped(ket + at, self.swap)
+        left = left.permuted(self.partners)
+        return left.re * right.re * self.turn + left.im * right.im
+
+    def push(self, bra: Ptr[float], ket: Ptr[float], at: int, weight: Any) -> None:
+        value, old = _swapped(ket + at, self.swap), load(bra + (at ^ self.flip))
+        change = Complex(value.re * weight, value.im * weight).permuted(self.partners)
+        store(bra + (at ^ self.flip), Complex(old.re + change.re * self.turn, old.im + change.im))
+
+    def pull(self, bra: Ptr[float], ket: Ptr[float], at: int, weight: Any) -> None:
+        """The conjugate transpose of `push`."""
+        value = _swapped(ket + (at ^ self.flip), self.swap).permuted(self.partners)
+        old = load(bra + at)
+        store(bra + at, Complex(old.re + value.re * weight, old.im + value.im * weight * self.turn))
 
 
 @attributes("noinline")
@@ -52,51 +82,50 @@ def paulis(step: Step, window: Window, place: Place, mode: Const[int]) -> None:
     """Adds Re <bra|word|ket> to each word's sum, or the weighted words times `ket` to `bra`."""
     low, ket, bra = k.lanes() - 1, place.ket, place.bra
     flip, partners = 2 * (place.x[0] & ~low), lane_numbers() ^ (place.x[0] & low)
+    pairing = _Pairing(flip, partners, *((k.lanes(), -1.0) if step.form == CROSS else (0, 1.0)))
     first, free = 2 * (place.first & ~low), 2 * (bits.extract(window.inside, window.frame) & ~low)
-    scale = 1.0
-    if mode == OVERLAP and bra == ket and flip & free and k.popcount(free) > TILE_BITS:
-        free, scale = free & ~bits.highest(flip & free), 2.0  # the other half is the conjugate
-    tile = _lowest_bits(free)
+    # The words are Hermitian, so half of the pairs tell all.
+    halves = (mode != OVERLAP or bra == ket) and flip & free != 0 and k.popcount(free) > TILE_BITS
+    free &= ~bits.highest(flip & free) if halves else -1
+    tile = bits.deposit(len(_TILE) - 1, free)
     free &= ~tile
     corners = [bits.deposit(j, tile) for j in _TILE]
-    # Multiplying by i exchanges the two parts and negates one.
-    swap, turn = (k.lanes(), -1.0) if step.form == CROSS else (0, 1.0)
 
-    zs, patterns = k.stack(int, MOST_TERMS), k.stack(int, MOST_TERMS)
-    factors, totals = k.stack(Vec, MOST_TERMS), k.stack(Vec, MOST_TERMS)
+    words, patterns = k.stack(_Word, MOST_TERMS), k.stack(Ptr[_Word], len(_TILE))
+    k.clear(patterns, len(_TILE))
     term, count = step.terms, 0
     while term:
-        z = bits.extract(term.z, window.frame)
-        zs[count], patterns[count] = 2 * (z & ~low), bits.extract(2 * z, tile)
-        factor = term.sign * _sign(term.z & window.base & ~window.frame)
-        factors[count] = _lane_signs(z) * (factor * (scale if mode == OVERLAP else term.weight))
-        totals[count] = k.splat(0.0)
+        word, z = words[count], bits.extract(term.z, window.frame)
+        scale = (2.0 if halves else 1.0) if mode == OVERLAP else term.weight
+        scale *= term.sign * _sign(term.z & window.base & ~window.frame)
+        word.factor, word.total, word.z = _lane_signs(z) * scale, k.splat(0.0), 2 * (z & ~low)
+        pattern = bits.extract(word.z, tile)
+        word.next, patterns[pattern] = patterns[pattern][0], words + count
         term, count = term.next, count + 1
 
-    spectrum, subset = k.stack(Vec, len(_TILE)), 0
+    subset = 0
     while True:
         at = first | subset
-        places = [at | corner for corner in corners]
+        places, spectrum = [at | corner for corner in corners], [k.splat(0.0) for _ in _TILE]
         if mode == OVERLAP:
-            bras = [load(bra + (i ^ flip)).permuted(partners) for i in places]
-            kets = [_swapped(ket + i, swap) for i in places]
-            products = [b.re * a.re * turn + b.im * a.im for b, a in zip(bras, kets, strict=True)]
-            for j, vector in enumerate(_hadamard_transform(products)):
-                spectrum[j] = vector
-            for t in range(count):
-                totals[t] += _sign(at & zs[t]) * spectrum[patterns[t]]
-        else:
-            k.clear(spectrum, len(_TILE))
-            for t in range(count):
-                spectrum[patterns[t]] += _sign(at & zs[t]) * factors[t]
-            weights = _hadamard_transform([spectrum[j] for j in _TILE])
+            spectrum = _hadamard_transform([pairing.overlap(bra, ket, i) for i in places])
+        for j in _TILE:
+            word = patterns[j][0]
+            while word:
+                if mode == OVERLAP:
+                    word.total += _sign(at & word.z) * spectrum[j]
+                else:
+                    spectrum[j] += _sign(at & word.z) * word.factor
+                word = word.next
+        if mode != OVERLAP:
+            weights = _hadamard_transform(spectrum)
             for i, weight in zip(places, weights, strict=True):
-                a, old = _swapped(ket + i, swap), load(bra + (i ^ flip))
-                change = Complex(a.re * weight, a.im * weight).permuted(partners)
-                store(bra + (i ^ flip), Complex(old.re + change.re * turn, old.im + change.im))
+                pairing.push(bra, ket, i, weight)
+            if halves:
+                for i, weight in zip(places, weights, strict=True):
+                    pairing.pull(bra, ket, i, weight)
         subset = bits.next_subset(subset, free)
         if subset == 0:
             break
-    if mode == OVERLAP:
-        for t in range(count):
-            place.sums[t] += k.sum_lanes(totals[t] * factors[t])
+    for t in range(count if mode == OVERLAP else 0):
+        place.sums[t] += k.sum_lanes(words[t].total * words[t].factor)

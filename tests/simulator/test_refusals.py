@@ -1,0 +1,49 @@
+"""Bad input raises with the site of the gate, and the call frees what it held."""
+
+import numpy as np
+import pytest
+
+from qjit_runtime import memory
+from qjit_runtime.simulator import gates
+from simulator.driver import SITE, Jet, run
+
+CNOT = gates.encode("CNOT", wires=2, site=SITE)
+NOWHERE = Jet([np.zeros(64)])
+
+REFUSALS = {
+    "wire 3 is out of range for a device with 3 wires": ("gates", 1, CNOT, [1, 3], None, 0),
+    "wire -1 is out of range": ("probs", 1, [-1], 0, NOWHERE, SITE),
+    "wire 66 is out of range": ("measure", 66, 0, -1, SITE),
+    "wire 1 is used twice": ("gates", 1, CNOT, [1, 1], None, 0),
+    "wire 2 is used twice": ("control", 2, [2, 2], [1, 1], SITE),
+    "has norm 2": ("matrix", gates.SHAPES["state"], 1, [1], Jet([np.ones(4)]), 0, SITE),
+    "outcome 1 cannot be postselected": ("measure", 0, 0, 1, SITE),
+    "at most 14 wires, not 15": ("density_matrix", 15, list(range(15)), NOWHERE, SITE),
+}
+IN_A_CONTROL_SCOPE = {
+    "wire 0 is used twice": ("gates", 1, CNOT, [0, 1], None, 0),
+    "cannot be in ctrl or adjoint": ("measure", 1, 0, -1, SITE),
+}
+
+
+@pytest.mark.parametrize("message", [*REFUSALS, *IN_A_CONTROL_SCOPE])
+def test_bad_input(message):
+    name, *arguments = (REFUSALS | IN_A_CONTROL_SCOPE)[message]
+
+    def script(native):
+        sim = native.register(3)
+        if message in IN_A_CONTROL_SCOPE:
+            native.control(sim, 1, [0], [1], SITE)
+        native.fail_in(name, sim, *arguments)
+
+    before = memory.memory_stats().live_bytes
+    with pytest.raises(ValueError, match=f"user.py:7: Gate: .*{message}"):
+        run(script)
+    assert memory.memory_stats().live_bytes == before
+
+
+@pytest.mark.parametrize(("qubits", "recorded"), [(45, 0), (45, 1), (70, 0)])
+def test_a_state_that_cannot_fit(qubits, recorded):
+    needed = 16 * 2 ** (qubits + recorded)
+    with pytest.raises(MemoryError, match=f"{qubits} qubits need {needed:,} bytes"):
+        run(lambda native: native.fail_in("new", qubits, 0, 0, recorded, SITE))
