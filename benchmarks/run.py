@@ -16,6 +16,7 @@ BENCHMARKS = {
     "classical": None,
     "compile_scaling": None,
     "tape": None,
+    "ranks": None,
 }
 
 

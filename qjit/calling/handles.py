@@ -1,4 +1,4 @@
-"""mpi4py's handles among a call's arguments. They are run-time values, so one program serves all."""
+"""mpi4py's handles among a call's arguments, as run-time values: one program serves them all."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,6 +1,6 @@
 """What each rank runs. Starting a rank takes seconds, so one job does every check.
 
-`python on_ranks.py FOLDER [CHECK...]` leaves each rank's results there, for `test_ranks` to compare
+`python on_ranks.py FOLDER [--fail]` leaves each rank's results there, for `test_ranks` to compare
 with a single process. A check whose answer has a closed form asserts it here.
 """
 
@@ -12,14 +12,17 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pennylane as qml
 import pytest
 from mpi4py import MPI
 
 import qjit
 from comparing import assert_same
+from mpi import circuit_cases as circuits
 from mpi import collective_cases as cases
 from qjit import mpi
 from qjit_runtime.mpi import traffic
+from qjit_runtime.simulator import LIBRARY
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -218,7 +221,140 @@ def batches():
     return qjit.qjit(partial(cases.batches, mpi.vmap, qjit))(*cases.batch_data())
 
 
+@check
+def transformations_of_jax():
+    def loss(x):
+        return jax.checkpoint(lambda y: jnp.sin(mpi.allreduce(y)))(x) + mpi.bcast(x) ** 2
+
+    x = RANK + 1.0
+    expected = SIZE * (np.cos(TRIANGLE) + 2 * (RANK == 0))
+    inside = qjit.qjit(lambda x: (qjit.grad(loss)(x), jax.grad(loss)(x)))
+    assert_same([*inside(x), jax.jit(jax.grad(qjit.qjit(loss)))(x)], [expected] * 3)
+
+
+@check
+def batches_draw_their_own_shots():
+    @qml.qnode(qml.device("qjit.qubit", wires=1), shots=64)
+    def coins(_):
+        qml.Hadamard(0)
+        return qml.sample()
+
+    tosses = qjit.qjit(mpi.vmap(coins), seed=1)(jnp.zeros(5))
+    assert len(np.unique(tosses, axis=0)) == 5
+    assert_same(WORLD.bcast(np.asarray(tosses)), tosses)
+
+
+def split_device(wires=circuits.WIRES, comm=WORLD):
+    return qml.device("qjit.qubit", wires=wires, comm=comm)
+
+
+@check
+def split_circuits():
+    @qjit.qjit
+    def compiled(x, comm):
+        return [case(qjit, split_device(comm=comm), x) for case in circuits.CIRCUITS]
+
+    return compiled(circuits.ANGLES, WORLD)
+
+
+@check
+def split_shots():
+    """All ranks get the same draws, and follow the same trajectory."""
+
+    def entangle(angle):
+        qml.RY(angle, 0)
+        for wire in range(1, circuits.WIRES):
+            qml.CNOT([wire - 1, wire])
+
+    @qml.qnode(split_device(), shots=4000)
+    def sampled(angle):
+        entangle(angle)
+        qml.Hadamard(5)
+        return qml.sample(), qml.expval(qml.Z(9))
+
+    @qml.qnode(split_device())
+    def collapsed(angle):
+        entangle(angle)
+        return qjit.measure(0), qml.probs([1, 9])
+
+    found = jax.tree.map(np.asarray, qjit.qjit(lambda x: (sampled(x), collapsed(x)))(2.0))
+    assert_same(WORLD.bcast(found), found, atol=0, rtol=0)
+    (samples, estimate), (outcome, chances) = found
+    assert (np.delete(samples, 5, axis=1) == samples[:, :1]).all()
+    for half in np.split(samples, 2):  # so the shots are not sorted by rank
+        assert_same(half[:, [0, 5]].mean(0), np.array([np.sin(1.0) ** 2, 0.5]), atol=0.07)
+    assert abs(estimate - np.cos(2.0)) < 0.09
+    assert_same(chances, np.eye(4)[3 * int(outcome)])
+
+
+@check
+def split_traffic():
+    """A hundred gates on each outer qubit cost one exchange, and in pieces that fit a buffer."""
+    wires, pieces = 19, traffic().messages_sent
+
+    @qjit.qjit
+    @qml.qnode(split_device(wires))
+    def circuit(angle):
+        qjit.for_loop(2, wires, 1)(lambda wire: qml.Hadamard(wire))()
+
+        @qjit.for_loop(0, 100, 1)
+        def turn(_):
+            qml.IsingXX(angle, [0, 1])
+            qml.IsingXX(angle, [1, 2])
+
+        turn()
+        qml.MultiRZ(angle, range(wires))
+        return qml.expval(qml.Z(0)), qml.expval(qml.X(wires - 1))
+
+    before, share = traffic().bytes_sent, 16 * 2**wires // SIZE
+    assert_same(circuit(0.01)[0], np.cos(1.0))
+    sent = traffic().bytes_sent - before
+    assert sent <= share * (SIZE - 1) / SIZE and (WORLD.allreduce(sent) > 0) == (SIZE > 1)
+    assert sent <= 2**19 * (traffic().messages_sent - pieces)
+
+
+@check
+def split_refusals():
+    with pytest.raises(ValueError, match="needs a number of wires"):
+        split_device(None)
+    if SIZE < 4:
+        return
+    with pytest.raises(ValueError, match="too few amplitudes"):
+        split_device(1)
+    three = WORLD.Split(RANK // 3)
+    if three.size == 3:
+        with pytest.raises(ValueError, match=r"on_ranks\.py:\d+: .*power of two of ranks, not 3"):
+            split_device(comm=three)
+
+    @qml.qnode(split_device())
+    def circuit(angle, matrix):
+        qml.RX(angle, 0)
+        qml.QubitUnitary(matrix, range(6))
+        return qml.expval(qml.Z(0))
+
+    compiled = qjit.qjit(circuit)
+    with pytest.raises(ValueError, match="ranks 0 and 3 share a state but run different circuits"):
+        compiled(float(RANK == 3), np.eye(64))
+    if LIBRARY.lanes == 8:  # three qubits stay in a vector's lanes, and five are left
+        with pytest.raises(ValueError, match="may span at most 5"):
+            compiled(0.0, np.eye(64))
+
+
+def fail_on_one_rank():
+    """The others are left waiting for it."""
+
+    @qjit.qjit
+    def compiled(x):
+        qjit.debug_assert(x > 0, "x must be positive")
+        return mpi.allreduce(x)
+
+    WORLD.Barrier()
+    compiled(float(RANK < SIZE - 1))
+
+
 if __name__ == "__main__":
-    folder, *names = sys.argv[1:]
-    results = {name: jax.tree.map(np.asarray, CHECKS[name]()) for name in names or CHECKS}
+    folder, *options = sys.argv[1:]
+    results = {name: jax.tree.map(np.asarray, CHECKS[name]()) for name in CHECKS}
     (Path(folder) / f"{RANK}.pickle").write_bytes(pickle.dumps(results))
+    if "--fail" in options:
+        fail_on_one_rank()

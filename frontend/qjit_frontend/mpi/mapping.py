@@ -51,7 +51,7 @@ def map_over_ranks(
     axis_size: int | None,
     comm: Communicator,
 ) -> Any:
-    """Every rank takes a run of equal length. Past the end of the batch it repeats the last element.
+    """Every rank takes a run of equal length, and past the batch's end repeats its last element.
 
     So the ranks run one program, and the results that are dropped are as finite as the others.
     """

@@ -89,7 +89,7 @@ def _add_gradients(sim: Register, op: Op, rows: Rows, found: Ptr[float], size: i
 def transform_split(
     sim: Register, op: Op, action: int, ket: Ptr[float], bra: Ptr[float], zeros: int
 ) -> None:
-    """A prepared state is a column: all its rows need the one amplitude in which its wires are 0."""
+    """A prepared state is a column: all its rows need the amplitude in which its wires are 0."""
     share, array, mark = share_of(sim), op.array, sim.arena.mark()
     digest = new_digest(sim)
     digest.note(op.x)

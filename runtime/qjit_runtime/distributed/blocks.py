@@ -1,6 +1,6 @@
 """Runs steps on a split state, in blocks that each need one exchange.
 
-The blocks are passes of the simulator's own schedule, with a rank's share in the place of the cache.
+The blocks are passes of the simulator's own schedule, with a share in the place of the cache.
 Within its share each rank then schedules the block again, for its cache and its threads.
 """
 

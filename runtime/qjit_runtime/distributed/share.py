@@ -10,7 +10,7 @@ from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.records import Partition, Register
 
-BUFFER_BITS = 13
+BUFFER_BITS = 15
 """A message holds at most 2 to this power amplitudes, so that it is still in the cache."""
 BUFFER_WORDS = 2 << BUFFER_BITS
 
