@@ -1,4 +1,4 @@
-"""Runs a quantum function both compiled and on `default.qubit`."""
+"""Pieces of circuits, and ways to run them both compiled and on `default.qubit`."""
 
 import jax
 import numpy as np
@@ -12,9 +12,24 @@ def qnode(function, wires, device="default.qubit", **options):
     return qml.QNode(function, qml.device(device, wires=wires), **options)
 
 
+def lightning(function, wires, **options):
+    return qnode(function, wires, "lightning.qubit", **options)
+
+
 def assert_compiles_unchanged(function, wires, *arguments, atol=1e-10, **options):
     circuit = qnode(function, wires, **options)
     assert_same(qjit.qjit(circuit)(*arguments), circuit(*arguments), atol)
+
+
+def backprop(function, argnums=0):
+    """The gradient by Autograd, which starts far sooner than JAX's."""
+
+    def gradient(*arguments):
+        varied = np.atleast_1d(argnums)
+        given = [qml.numpy.array(x) if i in varied else x for i, x in enumerate(arguments)]
+        return jax.tree.map(np.asarray, qml.grad(function, argnums=argnums)(*given))
+
+    return gradient
 
 
 def slopes(function, x, step=1e-3):
@@ -45,3 +60,20 @@ def scramble(wires, seed=0):
         qml.Rot(*row, wire)
     for k in range(len(wires) - 1):
         qml.CRY(angles[k, 0], wires[k : k + 2])
+
+
+def uniform(seed, *shape):
+    return np.random.default_rng(seed).uniform(-1, 1, shape)
+
+
+def ising_chain(n, field):
+    couplings = [qml.Z(i) @ qml.Z(i + 1) for i in range(n - 1)]
+    return qml.dot([-1.0] * (n - 1) + [-field] * n, couplings + [qml.X(i) for i in range(n)])
+
+
+def ry_ladder(weights):
+    for layer in weights:
+        for wire, angle in enumerate(layer):
+            qml.RY(angle, wire)
+        for wire in range(len(layer) - 1):
+            qml.CNOT([wire, wire + 1])

@@ -5,7 +5,7 @@ window in which another thread sees something else.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any
@@ -90,22 +90,16 @@ def intercept_qnodes(stage: Callable[[qml.QNode, tuple[Any, ...], dict[str, Any]
     qml.QNode.__call__ = call
 
 
-def intercept_indexing(
-    index: Callable[[Any, Any, Callable[..., Any]], Any], applies: Callable[[], bool]
+def speed_up_tracers(
+    methods: Mapping[str, Callable[..., Any]], applies: Callable[[], bool]
 ) -> None:
-    """`weights[k, i]` takes JAX ten times as long to trace as the gate that it is for.
+    """`2 * weights[k, i]` takes JAX twenty times as long to trace as the gate that it is for.
 
-    While `applies()`, `index(tracer, key, plain)` stands in for indexing and for iteration.
+    While `applies()`, each of the methods stands in for a tracer's own, which it is given first.
     """
-    plain_index, plain_iterate = DynamicJaxprTracer.__getitem__, DynamicJaxprTracer.__iter__
 
-    def get_item(self: Any, key: Any) -> Any:
-        return index(self, key, plain_index) if applies() else plain_index(self, key)
+    def switched(plain: Callable[..., Any], fast: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *operands: fast(plain, *operands) if applies() else plain(*operands)
 
-    def iterate(self: Any) -> Iterator[Any]:
-        if applies() and getattr(self.aval, "shape", ()):
-            return iter([index(self, i, plain_index) for i in range(len(self))])
-        return plain_iterate(self)
-
-    DynamicJaxprTracer.__getitem__ = get_item  # type: ignore[method-assign]
-    DynamicJaxprTracer.__iter__ = iterate  # type: ignore[method-assign]
+    for name, method in methods.items():
+        setattr(DynamicJaxprTracer, name, switched(getattr(DynamicJaxprTracer, name), method))

@@ -93,6 +93,18 @@ def test_shots_and_mid_circuit_measurement_on_another_device():
     assert_same((outcomes, counts), (np.arange(4), np.array([300 - bits.sum(), 0, 0, bits.sum()])))
 
 
+def test_states_of_other_devices_have_their_own_shapes():
+    mixed = qnode(lambda x: (qml.BitFlip(x, 0), qml.state())[1], 2, "default.mixed")
+    qutrit = qnode(lambda x: (qml.TRX(x, 0), qml.probs())[1], 1, "default.qutrit")
+    assert_same(qjit.qjit(lambda x: (mixed(x), qutrit(x)))(0.3), (mixed(0.3), qutrit(0.3)))
+
+
+def test_a_transformed_simulator_is_not_replaced():
+    device = qml.noise.insert(qml.device("default.qubit", wires=1), qml.RX, 0.1)
+    circuit = qml.QNode(rotations, device)
+    assert_same(qjit.qjit(circuit)(ANGLES), circuit(ANGLES))
+
+
 def test_what_another_device_cannot_do_is_refused_by_name():
     def circuit():
         qjit.while_loop(lambda failed: failed)(lambda _: qjit.measure(0) == 1)(jnp.any(jnp.ones(1)))

@@ -10,7 +10,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from circuits import assert_compiles_unchanged, loop, qnode, scramble, slopes
+from circuits import assert_compiles_unchanged, backprop, loop, qnode, scramble, slopes
 from comparing import assert_same
 
 ANGLES = np.random.default_rng(0).uniform(-1, 1, (5, 4, 3))
@@ -53,6 +53,52 @@ def test_every_way_of_indexing_parameters():
     assert_compiles_unchanged(circuit, 4, ANGLES, np.array([3, 1], np.int32))
 
 
+def test_arithmetic_on_many_elements_is_vectorised():
+    def circuit(x, gamma):
+        total = gamma
+        for k, row in enumerate(x.reshape(-1, 3)):
+            total = total + row[0]
+            qml.RX(2 * row[0] - 0.1 * k, 0)
+            qml.RY(1 / (3 - row[1]) * -gamma, 1)
+            qml.CRZ(np.float64(0.5) + row[2] / 4 if k % 7 else row[0] * row[1], [0, 1])
+        qml.RX(total, 1)
+        words = [qml.X(0), qml.Y(1), qml.Z(0) @ qml.Z(1)] * 20
+        return qml.expval(qml.dot([gamma * weight for weight in x.reshape(-1)], words))
+
+    plain = qnode(circuit, 2)
+    compiled = qjit.qjit(qjit.value_and_grad(plain, argnums=1))
+    assert_same(compiled(ANGLES, 0.4), (plain(ANGLES, 0.4), backprop(plain, 1)(ANGLES, 0.4)))
+    assert qjit.debug.get_compilation_stage(compiled, "simplify").count("arith.divf") <= 2
+
+
+def test_templates_on_run_time_wires():
+    def circuit(wires, weights):
+        wires = list(wires)
+        qml.StronglyEntanglingLayers(weights, wires)
+        qml.QFT(wires)
+        qml.GroverOperator(wires)
+        qml.IQPEmbedding(weights[0, 0], wires)
+        qml.exp(qml.X(wires[0]) @ qml.Y(wires[1]), 0.3j)
+        return qml.state()
+
+    plain = qnode(circuit, 4)
+    assert_same(qjit.qjit(plain)([3, 0, 1], ANGLES[:, :3]), plain([3, 0, 1], ANGLES[:, :3]))
+
+
+def test_vmap_over_wires():
+    flip = qnode(lambda wire: (qml.X(wire), qml.probs())[1], 2)
+    assert_same(qjit.qjit(jax.vmap(flip))(np.arange(2)), np.eye(4)[[2, 1]])
+
+
+def test_the_adjoint_of_a_function_with_one_gate_is_an_operator():
+    def circuit(x):
+        scramble(2)
+        qml.ctrl(qml.adjoint(lambda: qml.RX(x, 0))(), 1)
+        return qml.state()
+
+    assert_compiles_unchanged(circuit, 2, 0.3)
+
+
 def test_a_long_circuit_is_a_table():
     def circuit(weights):
         for k in range(200):
@@ -66,7 +112,7 @@ def test_a_long_circuit_is_a_table():
     value, gradient = compiled(ANGLES)
     assert_same(value, plain(ANGLES))
     assert_same(np.sum(gradient * ANGLES), slopes(lambda t: plain(t * ANGLES), np.ones(1))[0], 1e-6)
-    assert compiled.mlir.count("\n") < 150
+    assert qjit.debug.get_compilation_stage(compiled, "simplify").count("\n") < 80
 
 
 @jax.jit
@@ -165,6 +211,7 @@ def test_run_time_wires_among_other_labels():
 def test_loop_over_wires_on_a_device_without_a_count():
     def circuit(x):
         loop(3, lambda i: qml.RX(x[i], i))
+        qml.CNOT(jnp.array([[0, 1], [2, 0]])[1])
         return qml.probs()
 
     assert_compiles_unchanged(circuit, None, ANGLES[0, 0])

@@ -168,6 +168,18 @@ def test_measurements_that_pass_through_a_transform():
     assert_same(qjit.qjit(transformed)(ANGLES), plain(ANGLES))
 
 
+def test_deferred_measurements_and_projectors_as_gates():
+    plain = qnode(lambda x: statistics(x, 1), None)
+    assert_same(qjit.qjit(qml.defer_measurements(plain))(ANGLES), plain(ANGLES))
+
+    def circuit():
+        scramble(3)
+        qml.Projector([1, 0], [2, 0])
+        return qml.probs()
+
+    assert_compiles_unchanged(circuit, 3)
+
+
 def test_pauli_measurement():
     def circuit():
         scramble(2)

@@ -17,4 +17,4 @@ __all__ = ["adjoint", "ctrl", "default_passes", "flush", "has_gates", "is_stagin
 patches.restore_jax_names()
 patches.separate_queues_by_thread()
 patches.intercept_qnodes(call_qnode)
-patches.intercept_indexing(elements.index, elements.is_fast)
+patches.speed_up_tracers(elements.METHODS, elements.is_fast)

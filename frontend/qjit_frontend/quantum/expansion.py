@@ -32,7 +32,7 @@ RULES: dict[type, Rule] = {}
 """Also for subclasses, unless they are a user's and define a decomposition or a matrix."""
 
 WIDEST_MATRIX = 12
-_LONGEST_UNROLLED = 2
+_LONGEST_UNROLLED = 4
 NEEDS_CONCRETE_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,

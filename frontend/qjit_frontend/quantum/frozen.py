@@ -17,7 +17,15 @@ from pennylane.pauli import PauliSentence, PauliWord
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
-from qjit_frontend.quantum.elements import element_at, origin_of
+from qjit_frontend.quantum.elements import (
+    SHORTEST_VECTOR,
+    Origin,
+    element_at,
+    gathered,
+    is_expression,
+    origin_of,
+)
+from qjit_passes.quantum.gates import Gate
 
 
 class _Container(NamedTuple):
@@ -31,6 +39,11 @@ def _rebuild_object(old: Any, parts: list[Any]) -> Any:
     if "_hash" in vars(new):  # cached, and a tracer's hash is its address
         new._hash = None
     return new
+
+
+def _rebuild_gate(old: Gate, parts: list[Any]) -> Gate:
+    count = len(old.parameters)
+    return old._replace(parameters=tuple(parts[:count]), wires=tuple(parts[count:]))
 
 
 def _cells(function: FunctionType) -> list[Any]:
@@ -55,6 +68,7 @@ _MAPPING = _Container(
 _CONTAINERS: dict[type, _Container] = {
     **dict.fromkeys((Operator, MeasurementProcess, QuantumScript, Wires), _OBJECT),
     **dict.fromkeys((PauliWord, PauliSentence, dict), _MAPPING),
+    Gate: _Container(lambda x: x.parameters + x.wires, _rebuild_gate),
     list: _Container(iter, lambda x, parts: parts),
     tuple: _Container(iter, lambda x, parts: getattr(type(x), "_make", tuple)(parts)),
     FunctionType: _Container(_cells, _rebuild_function),
@@ -122,8 +136,13 @@ class Frozen:
         self.operands: list[Any] = []
         self.sources: dict[int, Source] = {}
         positions: dict[int, int] = {}
+        computed = [tracer for tracer in self._tracers if is_expression(tracer)]
+        lifted = {}
+        if len(computed) >= SHORTEST_VECTOR:
+            vector = gathered(computed)
+            lifted = {id(x): Origin(x, vector, k) for k, x in enumerate(computed)}
         for tracer in self._tracers:
-            origin = None if tracer.aval.shape else origin_of(tracer)
+            origin = None if tracer.aval.shape else lifted.get(id(tracer)) or origin_of(tracer)
             operand = origin.array if origin else tracer
             if id(operand) not in positions:
                 positions[id(operand)] = len(self.operands)

@@ -1,14 +1,16 @@
 """Observables as sums of Pauli words, as far as they are such."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from pennylane.ops import LinearCombination, SProd, Sum
+from pennylane.ops import SProd, Sum
 
+from qjit_frontend.quantum.elements import gathered
+from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.source import refusal
 
 Word = dict[Any, str]
@@ -22,28 +24,47 @@ class PauliSum:
     """An array, which may be traced, and may be complex."""
 
 
-def stacked(values: Sequence[Any]) -> Any:
-    """Numbers and vectors in one vector, which is concrete if they all are."""
-    if not any(isinstance(value, Tracer) for value in values):
-        return np.hstack([np.zeros(0), *values])
-    if all(np.ndim(value) == 0 for value in values):
-        return jnp.asarray(values)
-    return jnp.hstack(values)
+def _terms(op: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Triples of a word, a scalar and a constant factor, in the order of the operator's terms.
+
+    `pauli_rep` has their products, each made with equations that could not be vectorised.
+    """
+    if isinstance(op, Sum):
+        for operand in op.operands:
+            yield from _terms(operand)
+    elif isinstance(op, SProd) and not tracers_in(list(op.base.pauli_rep.values())):
+        yield from ((word, op.scalar, factor) for word, factor in op.base.pauli_rep.items())
+    else:
+        yield from ((word, scalar, 1.0) for word, scalar in op.pauli_rep.items())
+
+
+def pauli_sums(ops: Sequence[Any]) -> PauliSum:
+    """The terms of operators that have a `pauli_rep`, one after another and none merged."""
+    rows = [row for op in ops for row in _terms(op)]
+    if not rows:
+        return PauliSum([], np.zeros(0))
+    words, scalars, factors = zip(*rows, strict=True)
+    coefficients = gathered(scalars)
+    if coefficients.dtype != np.float64 or any(factor != 1 for factor in factors):
+        coefficients = coefficients * np.array(factors) * np.float64(1)
+    return PauliSum([*map(dict, words)], coefficients)
 
 
 def pauli_terms(op: Any) -> PauliSum | None:
+    """An operator's `pauli_rep`, in which each word occurs once."""
     sentence = op.pauli_rep
     if sentence is None:
         return None
-    if isinstance(op, LinearCombination) and isinstance(weights := op.coeffs, Tracer):
-        # The sentence has a few equations for each coefficient; here one gather does for all.
-        parts = [term.pauli_rep for term in op.ops]
-        factors = stacked([factor for part in parts for factor in part.values()])
-        if len(factors) == len(sentence):
-            owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-            chosen = weights if len(owners) == len(parts) else weights[owners]
-            return PauliSum([dict(word) for part in parts for word in part], chosen * factors)
-    return PauliSum([dict(word) for word in sentence], stacked(list(sentence.values())))
+    words, values = [*map(dict, sentence)], list(sentence.values())
+    if not any(isinstance(value, Tracer) for value in values):
+        return PauliSum(words, np.array(values) * np.float64(1))
+    terms = pauli_sums([op])
+    if len(terms.words) == len(words):
+        return terms
+    place = {word: k for k, word in enumerate(sentence)}
+    places = np.array([place[word] for word, _, _ in _terms(op)])
+    zeros = jnp.zeros(len(words), terms.coefficients.dtype)
+    return PauliSum(words, zeros.at[places].add(terms.coefficients))
 
 
 @dataclass(eq=False)
@@ -76,5 +97,8 @@ def split_observable(op: Any) -> Observable:
             others.append((scale, term))
 
     visit(op, 1.0)
-    joined = coefficients[0] if len(coefficients) == 1 else stacked(coefficients)
+    numbers = jnp if tracers_in(coefficients) else np
+    joined = (
+        coefficients[0] if len(coefficients) == 1 else numbers.hstack([np.zeros(0), *coefficients])
+    )
     return Observable(PauliSum(words, joined.real), others)

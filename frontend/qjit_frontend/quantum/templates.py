@@ -7,8 +7,9 @@ import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 
+from qjit_frontend.quantum.elements import take
 from qjit_frontend.quantum.expansion import Expander, expands
-from qjit_frontend.quantum.observables import Word, pauli_terms, stacked
+from qjit_frontend.quantum.observables import Word, pauli_sums, pauli_terms
 from qjit_frontend.quantum.operators import rotate
 from qjit_frontend.quantum.primitives import Qubit, as_array, positions
 
@@ -139,13 +140,14 @@ def _trotter_product(out: Expander, op: Any) -> None:
     operands, steps = op.hyperparameters["base"].operands, op.hyperparameters["n"]
     schedule = _suzuki(op.hyperparameters["order"], len(operands))
     duration = _angles(out, op, -1, 0) / steps
-    terms = [pauli_terms(operand) for operand in operands]
-    single = [term for term in terms if term is not None and len(term.words) == 1]
-    if len(single) < len(terms):
+    if not all(
+        len(operand.pauli_rep or ()) == 1 and not isinstance(operand, qml.ops.Sum)
+        for operand in operands
+    ):
         factors = [qml.evolve(operands[term], -duration * part) for term, part in schedule]
         out.repeat(steps, lambda: out.apply(*factors))
         return
     which, parts = map(np.array, zip(*schedule, strict=True))
-    coefficients = stacked([term.coefficients for term in single]).real
-    angles = coefficients[which] * (-2 * parts) * duration
-    _rotations(out, [single[term].words[0] for term in which], angles, steps)
+    terms = pauli_sums(operands)
+    angles = take(terms.coefficients.real, which) * (-2 * parts) * duration
+    _rotations(out, [terms.words[term] for term in which], angles, steps)

@@ -104,6 +104,7 @@ class _Resolver:
         self.scope, self.frozen, self.operands = scope, frozen, operands
         self.circuit = current_circuit()
         self._converted: dict[tuple[int, type], SSAValue] = {}
+        self._placed: dict[tuple[Any, ...], tuple[int | SSAValue, ...]] = {}
 
     def _value(self, tracer: Any, dtype: type) -> SSAValue | Element:
         position, offset = self.frozen.sources[id(tracer)]
@@ -150,9 +151,11 @@ class _Resolver:
         name, parameters, wires, *rest = entry.item
         if entry.line != self.scope.line:
             _locate(self.scope, entry.line)
-        placed = tuple([self.wire(label, name) for label in wires])
-        if len(set(placed)) < len(placed):
-            raise self.scope.refusal(f"{name} acts on one wire twice", WireError)
+        placed = self._placed.get(wires)
+        if placed is None:
+            placed = self._placed[wires] = tuple(self.wire(label, name) for label in wires)
+            if len(set(placed)) < len(placed):
+                raise self.scope.refusal(f"{name} acts on one wire twice", WireError)
         return Gate(name, tuple([self.parameter(p, name) for p in parameters]), placed, *rest)
 
 

@@ -1,5 +1,6 @@
 """A gate as a Python value, and the `quantum.gate` op that applies it."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,18 +35,25 @@ class Gate(NamedTuple):
 
     @property
     def has_fixed_wires(self) -> bool:
-        return all(type(wire) is int for wire in self.wires)
+        return {int}.issuperset(map(type, self.wires))
 
     def header(self, site: int = -1) -> list[int]:
-        return encode(
-            self.name,
-            wires=len(self.wires) - len(self.controls),
-            controls=self.controls,
-            adjoint=self.adjoint,
-            word=self.word,
-            constant=all(type(parameter) is float for parameter in self.parameters),
-            site=site,
-        )
+        is_constant = {float}.issuperset(map(type, self.parameters))
+        return _header(self.name, len(self.wires), *self[3:], is_constant, site)
+
+
+@lru_cache(maxsize=4096)
+def _header(
+    name: str,
+    wires: int,
+    controls: tuple[bool, ...],
+    adjoint: bool,
+    word: str,
+    constant: bool,
+    site: int,
+) -> list[int]:
+    options = {"controls": controls, "adjoint": adjoint, "word": word, "constant": constant}
+    return encode(name, wires=wires - len(controls), site=site, **options)  # type: ignore[arg-type]
 
 
 def scalar_of(b: Builder, parameter: float | SSAValue | Element) -> SSAValue:
