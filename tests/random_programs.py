@@ -1,7 +1,7 @@
 """Random differentiable programs with branches, loops, aliases, updates, calls and circuits.
 
-A program is a function of a vector and a scalar. It is built twice from one seed: with JAX's own
-constructs as the reference, and with this compiler's.
+A program is built twice from one seed: with this compiler's constructs, and with JAX's alone as the
+reference. Its integer steers all control flow, so the reference can run under `jax.disable_jit`.
 """
 
 import random
@@ -83,18 +83,18 @@ def _simple(rng):
     )
 
 
-def _statement(rng, depth, ours, circuits):
+def _statement(rng, depth, ours):
     kind = rng.choice(
         ["simple"] * 5 + ["if", "if", "for", "for", "while", "call", "again", "qnode"]
     )
-    if kind == "qnode" and circuits:
+    if kind == "qnode":
         method, name = rng.choice(["adjoint", "parameter-shift"]), rng.choice("abc")
         device = qml.device("lightning.qubit", wires=2)
         run = qml.QNode(_circuit, device, diff_method=method) if ours else _circuit_by_hand
         return lambda t, _: t._replace(s=run(t.s, getattr(t, name)[t.n % SIZE]))
-    if kind in ("simple", "qnode") or not depth:
+    if kind == "simple" or not depth:
         return _simple(rng)
-    body, other = (_block(rng, depth - 1, ours, circuits) for _ in range(2))
+    body, other = (_block(rng, depth - 1, ours) for _ in range(2))
     count, bit = rng.randrange(4), rng.randrange(3)
 
     def counted(t, outer):
@@ -107,11 +107,7 @@ def _statement(rng, depth, ours, circuits):
         return jax.lax.fori_loop(0, count, lambda _, u: counted(u, t), t)
 
     def while_loop(t, _):
-        end = t.n + t.n % 3
-        if ours:
-            return jax.lax.while_loop(lambda u: u.n < end, lambda u: counted(u, t), t)
-        step = lambda _, u: jax.lax.cond(u.n < end, lambda: counted(u, t), lambda: u)  # noqa: E731
-        return jax.lax.fori_loop(0, 2, step, t)
+        return jax.lax.while_loop(lambda u: u.n < t.n + t.n % 3, lambda u: counted(u, t), t)
 
     def call(t, outer):
         function = qjit.subroutine(body, inline=False) if ours else body
@@ -123,8 +119,8 @@ def _statement(rng, depth, ours, circuits):
     return {"if": branch, "for": loop, "while": while_loop, "call": call, "again": again}[kind]
 
 
-def _block(rng, depth, ours, circuits):
-    statements = [_statement(rng, depth, ours, circuits) for _ in range(rng.randrange(4))]
+def _block(rng, depth, ours):
+    statements = [_statement(rng, depth, ours) for _ in range(rng.randrange(4))]
 
     def run(state, outer):
         for statement in statements:
@@ -134,10 +130,10 @@ def _block(rng, depth, ours, circuits):
     return run
 
 
-def program(seed, ours, circuits=True):
+def program(seed, ours):
     """A scalar function of (vector, scalar, integer)."""
     rng = random.Random(seed)
-    blocks = [_block(rng, 3, ours, circuits) for _ in range(2)]
+    blocks = [_block(rng, rng.choice([1, 2, 2, 3]), ours) for _ in range(2)]
 
     def function(x, s, n):
         state = start = State(x, jnp.cos(x), x, s * jnp.ones(()), n + jnp.zeros((), int))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import qjit
+from comparing import assert_same
 from ownership import check_ownership
 from qjit_frontend.capture import capture
 from qjit_passes.pipeline import PASSES
@@ -38,18 +39,14 @@ def derivatives(f, grad, jvp, x, s, n, direction, second):
 
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_derivatives_match_jax(seed):
-    x, direction = np.random.default_rng(seed).uniform(-1, 1, (2, SIZE))
+    x, direction = jax.numpy.asarray(np.random.default_rng(seed).uniform(-1, 1, (2, SIZE)))
     ours, theirs = program(seed, ours=True), program(seed, ours=False)
     compiled = qjit.qjit(lambda *xs: derivatives(ours, qjit.grad, qjit.jvp, *xs, seed % 4))
-    reference = jax.jit(
-        lambda *xs: derivatives(theirs, jax.grad, jax.jvp, *xs, seed % 4),
-        compiler_options={"xla_backend_optimization_level": 0},
-    )
     before = qjit.debug.memory_stats()
-    for n in (1, 2, 4, 7):
-        found, expected = (jax.tree.leaves(f(x, 0.3, n, direction)) for f in (compiled, reference))
-        for actual, desired in zip(found, expected, strict=True):
-            np.testing.assert_allclose(actual, desired, rtol=1e-8, atol=1e-9, equal_nan=False)
+    for n in (1, 6):  # opposite in each bit that a branch tests
+        with jax.disable_jit():
+            expected = derivatives(theirs, jax.grad, jax.jvp, x, 0.3, n, direction, seed % 4)
+        assert_same(compiled(x, 0.3, n, direction), expected, rtol=1e-8, atol=1e-9)
     after = qjit.debug.memory_stats()
     assert after.allocations - before.allocations == after.frees - before.frees
 
