@@ -314,6 +314,25 @@ def split_traffic():
 
 
 @check
+def split_states_are_dropped_in_step():
+    """Only rank 0 holds so much memory that a recorded register gives up its state."""
+
+    @qml.qnode(split_device())
+    def circuit(angle):
+        for wire in range(circuits.WIRES):
+            qml.RY(angle, wire)
+        return qml.expval(qml.prod(*map(qml.Z, range(circuits.WIRES))))
+
+    @qjit.qjit
+    def compiled(angle, i):
+        held = jnp.cumsum(jnp.full(2**22 + 2**18 if RANK == 0 else 2, angle))
+        mpi.barrier()
+        return qjit.grad(circuit)(angle), held[i]
+
+    assert_same(compiled(0.3, 1), (-10 * np.cos(0.3) ** 9 * np.sin(0.3), 0.6))
+
+
+@check
 def split_refusals():
     with pytest.raises(ValueError, match="needs a number of wires"):
         split_device(None)

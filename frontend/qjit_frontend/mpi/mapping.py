@@ -55,6 +55,7 @@ def map_over_ranks(
 
     So the ranks run one program, and the results that are dropped are as finite as the others.
     """
+    tree: Any
     leaves, tree = jax.tree.flatten((args, kwargs))
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     axes = _axes(in_axes, args, "in_axes") + _axes(0, kwargs, "in_axes")

@@ -14,12 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import Primitive
 from xdsl.ir import SSAValue
 
 from qjit_frontend.classical.staging import stage_branches, stage_for, trace_branch
 from qjit_frontend.derivatives.primitive import is_inexact, make_transformable
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.mpi.handles import Op, Reduction, as_reduction
 from qjit_frontend.mpi.primitives import Communicator, send
 from qjit_frontend.source import refusal
@@ -79,7 +79,7 @@ def _differentiable_ways(dtype: np.dtype) -> dict[int, Callable[..., Any]]:
 
 
 @rule("mpi_reduction")
-def _predefined(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _predefined(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     avals, known = [atom.aval for atom in equation.invars], constant_value(operands[2])
     ways = _differentiable_ways(avals[0].dtype) if scope.order else {}
     if ways:

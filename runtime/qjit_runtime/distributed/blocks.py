@@ -14,7 +14,17 @@ from qjit_runtime.mpi.binding import FLOAT64
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.execute import REWIND, WRITES_BRA, WRITES_KET, Visit, add_to, execute
-from qjit_runtime.simulator.records import PAIR, PAULIS, Register, Step, Steps, put_step, step_at
+from qjit_runtime.simulator.records import (
+    IMAGINARY,
+    PAIR,
+    PAULIS,
+    Register,
+    Step,
+    Steps,
+    put_step,
+    step_at,
+    zeros_after,
+)
 from qjit_runtime.simulator.schedule import Blocking, Pass, schedule
 
 _RUN_BITS = 7  # so many low qubits of a large share stay, so that messages are made of long runs
@@ -35,6 +45,13 @@ def _flipped(steps: Steps, count: int) -> int:
     return qubits
 
 
+@inline
+def _zeros_after(steps: Steps, count: int, zeros: int) -> int:
+    for i in range(count):
+        zeros = zeros_after(step_at(steps, i), zeros)
+    return zeros
+
+
 @attributes("noinline")
 @kernel
 def _run_locally(sim: Register, sweep: _Sweep, steps: Steps, count: int, zeros: int) -> None:
@@ -53,7 +70,15 @@ def _run_locally(sim: Register, sweep: _Sweep, steps: Steps, count: int, zeros: 
             put_step(local_steps, kept, local)
             originals[kept], kept = steps[i], kept + 1
     share.narrow(sim)
-    execute(sim, local_steps, kept, sweep.ket, sweep.visit, sweep.access, idle & share.inside())
+    execute(
+        sim,
+        local_steps,
+        kept,
+        sweep.ket,
+        sweep.visit,
+        sweep.access,
+        idle & (share.inside() | IMAGINARY),
+    )
     share.widen(sim)
     for i in range(kept):
         step = step_at(originals, i)
@@ -134,10 +159,8 @@ def execute_split(
 
     for i in range(_plan(sim, steps, count, access, blocks)):
         start, stop = blocks[i].first, blocks[i].first + blocks[i].count
-        earlier = (
-            _flipped(steps + stop, count - stop) if access == REWIND else _flipped(steps, start)
-        )
-        still_zero = zeros & ~earlier if access & WRITES_KET else zeros
+        first, earlier = (stop, count - stop) if access == REWIND else (0, start)
+        still_zero = _zeros_after(steps + first, earlier if access & WRITES_KET else 0, zeros)
         _run_block(sim, sweep, steps + start, stop - start, still_zero)
 
     if size:

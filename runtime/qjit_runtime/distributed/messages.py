@@ -1,8 +1,9 @@
 """All that the ranks of a register say to each other. It passes through two small buffers."""
 
+from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.distributed.share import BUFFER_BITS, BUFFER_WORDS, share_of
+from qjit_runtime.distributed.share import share_of
 from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.mpi import collectives
@@ -12,6 +13,8 @@ from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.execute import add_to
 from qjit_runtime.simulator.records import Register
 
+_BUFFER_BITS = 15  # of a message's amplitudes: few enough to stay in the cache while it is copied
+_BUFFER_WORDS = 2 << _BUFFER_BITS
 _TOLERANCE = 1e-10  # two kinds of CPU may round differently
 
 
@@ -24,11 +27,21 @@ def total(sim: Register, words: Ptr, count: int, datatype: int) -> None:
     the bit. `MPI_Allreduce` does not promise that.
     """
     share, ctx, site = share_of(sim), sim.ctx, sim.site
-    for first in range(0, count, BUFFER_WORDS):
-        piece, values = (share.comm, datatype, min(count - first, BUFFER_WORDS)), words + 8 * first
-        collectives.qjit_mpi_reduce(ctx, *piece, values, share.incoming, 0, SUM, site)
-        collectives.qjit_mpi_bcast(ctx, *piece, share.incoming, values, 0, site)
+    buffer = qjit_alloc(ctx, 8 * min(count, _BUFFER_WORDS))
+    for first in range(0, count, _BUFFER_WORDS):
+        piece, values = (share.comm, datatype, min(count - first, _BUFFER_WORDS)), words + 8 * first
+        collectives.qjit_mpi_reduce(ctx, *piece, values, buffer, 0, SUM, site)
+        collectives.qjit_mpi_bcast(ctx, *piece, buffer, values, 0, site)
+    qjit_free(ctx, buffer)
     qjit_mpi_share_seed(ctx, share.comm, site)
+
+
+@kernel
+def on_any_rank(sim: Register, holds: bool) -> bool:
+    votes = k.stack(int)
+    votes[0] = int(holds)
+    total(sim, votes, 1, INT64)
+    return votes[0] > 0
 
 
 class Digest(Struct):
@@ -102,15 +115,18 @@ def trade(sim: Register, state: Ptr[float], flips: int, mask: int, value: int, a
     share = share_of(sim)
     partner = share.hooks.rank ^ (flips >> share.local)
     free = share.inside() & ~(mask & -k.lanes())
-    inner = bits.deposit((1 << BUFFER_BITS) - 1, free)
+    inner = bits.deposit((1 << _BUFFER_BITS) - 1, free)
     outer, is_one_run = free & ~inner, inner & (inner + 1) == 0
-    message = share.comm, FLOAT64, 2 * bits.subsets(inner)
+    size = 2 * bits.subsets(inner)
+    outgoing: Ptr[float] = qjit_alloc(sim.ctx, 2 * k.sizeof(float) * size)
+    message, incoming = (share.comm, FLOAT64, size), outgoing + size
     for copy in range(sim.copies):
         for piece in range(bits.subsets(outer)):
             start = state + copy * sim.stride + 2 * (value | bits.deposit(piece, outer))
             if not is_one_run:
-                _copy_runs(start, share.outgoing, inner, packs=True, adds=False)
-            buffers = start if is_one_run else share.outgoing, share.incoming
+                _copy_runs(start, outgoing, inner, packs=True, adds=False)
+            buffers = start if is_one_run else outgoing, incoming
             collectives.qjit_mpi_sendrecv(sim.ctx, *message, *buffers, partner, partner, sim.site)
-            _copy_runs(start, share.incoming, inner, packs=False, adds=adds)
+            _copy_runs(start, incoming, inner, packs=False, adds=adds)
             poll(sim.ctx)
+    qjit_free(sim.ctx, outgoing)

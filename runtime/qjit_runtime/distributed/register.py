@@ -9,12 +9,13 @@ from qjit_runtime.distributed.measurements import (
     draw_samples_split,
     marginal_split,
 )
+from qjit_runtime.distributed.messages import on_any_rank
 from qjit_runtime.distributed.share import Share, share_of
 from qjit_runtime.kernel import Ptr, export, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.mpi.collectives import qjit_mpi_rank, qjit_mpi_size
 from qjit_runtime.mpi.randomness import qjit_mpi_reseed, qjit_mpi_share_seed
-from qjit_runtime.simulator.records import Register
+from qjit_runtime.simulator.records import IMAGINARY, Register
 from qjit_runtime.simulator.register import qjit_sim_new
 from qjit_runtime.simulator.timeline import start_again
 
@@ -49,9 +50,9 @@ def qjit_split_new(
     hooks.execute, hooks.transform = k.cast(Ptr, execute_split), k.cast(Ptr, transform_split)
     hooks.marginal, hooks.amplitudes = k.cast(Ptr, marginal_split), k.cast(Ptr, amplitudes_split)
     hooks.draw_samples, hooks.close = k.cast(Ptr, draw_samples_split), k.cast(Ptr, _close)
-    hooks.rank = qjit_mpi_rank(ctx, comm, site)
+    hooks.on_any_rank, hooks.rank = k.cast(Ptr, on_any_rank), qjit_mpi_rank(ctx, comm, site)
     share.widen(sim)
-    for bit in range(sim.bits):
+    for bit in range(k.trailing_zeros(IMAGINARY) + 1):
         share.settle(1 << bit, 1 << bit)
     start_again(sim)
     qjit_mpi_share_seed(ctx, comm, site)

@@ -2,17 +2,14 @@
 
 An amplitude's *address* is its index with the bits permuted. The low `local` bits of the address
 are its place in a share, and the others are the rank that holds it. The qubits that index a
-vector's lanes never move. The ket and the bra always have the same permutation.
+vector's lanes never move, nor does the bit `IMAGINARY`. The ket and the bra always have the same
+permutation.
 """
 
 from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.records import Partition, Register
-
-BUFFER_BITS = 15
-"""A message holds at most 2 to this power amplitudes, so that it is still in the cache."""
-BUFFER_WORDS = 2 << BUFFER_BITS
 
 
 class Share(Struct):
@@ -23,8 +20,6 @@ class Share(Struct):
     qubits: int  # of the whole register
     places: Ptr[int] = embedded(64)  # each qubit's bit in an address
     tenants: Ptr[int] = embedded(64)  # the qubit at each bit of an address
-    outgoing: Ptr[float] = embedded(BUFFER_WORDS)
-    incoming: Ptr[float] = embedded(BUFFER_WORDS)
 
     def inside(self) -> int:
         """The bits of an address that lie within a share."""

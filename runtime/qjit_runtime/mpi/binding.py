@@ -66,9 +66,9 @@ class TrafficFields(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in Traffic.__annotations__)
 
 
-bound = variable("qjit_mpi_binding", _Binding)
-traffic = variable("qjit_mpi_traffic", Traffic)
-_error_text = variable("qjit_mpi_error_text", u8, _LONGEST_ERROR)
+bound: Ptr[_Binding] = variable("qjit_mpi_binding", _Binding)
+traffic: Ptr[Traffic] = variable("qjit_mpi_traffic", Traffic)
+_error_text: Ptr[int] = variable("qjit_mpi_error_text", u8, _LONGEST_ERROR)
 
 
 def bind(addresses: dict[str, int]) -> None:

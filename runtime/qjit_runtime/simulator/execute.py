@@ -15,7 +15,6 @@ from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.kernels.paulis import TILE_BITS
 from qjit_runtime.simulator.records import (
     DENSE,
-    IMAGINARY,
     Register,
     Step,
     Steps,
@@ -155,8 +154,7 @@ def execute(
 ) -> None:
     """Visits every step. `zeros` are the qubits that are 0 before the earliest of them."""
     if sim.partition:
-        qubits = zeros & ~IMAGINARY
-        sim.partition.execute(sim.address(), steps, count, ket, k.cast(Ptr, visit), access, qubits)
+        sim.partition.execute(sim.address(), steps, count, ket, k.cast(Ptr, visit), access, zeros)
         return
     whole = k.stack(Window)[0]
     whole.ket, whole.bra = ket, sim.bra if access & WRITES_BRA else ket

@@ -195,6 +195,7 @@ class Partition(Struct):
     draw_samples: Callable[[Ptr, int, Ptr[int], int, Ptr[int]], None]
     amplitudes: Callable[[Ptr, Ptr[float], Ptr[float], bool], None]
     close: Callable[[Ptr], None]
+    on_any_rank: Callable[[Ptr, bool], bool]  # for a decision that all must take alike
     rank: int
 
 

@@ -80,7 +80,10 @@ def qjit_sim_free(ctx: Context, sim: Register) -> None:
 @export
 def qjit_sim_park(ctx: Context, sim: Register) -> None:
     """A batch of recorded registers must not hold a state each. One that has none runs again."""
-    if ctx.heap.live_bytes - state_bytes(sim) > _PARKED_BYTES:
+    is_crowded = ctx.heap.live_bytes - state_bytes(sim) > _PARKED_BYTES
+    if sim.partition:
+        is_crowded = sim.partition.on_any_rank(sim.address(), is_crowded)
+    if is_crowded:
         drop_states(sim)
 
 

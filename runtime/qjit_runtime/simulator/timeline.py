@@ -34,10 +34,9 @@ def release(sim: Register, memory: Ptr) -> None:
 def drop_states(sim: Register) -> None:
     """Frees them until they are needed again."""
     sim.ket_origin = NOWHERE
-    if not sim.partition:
-        release(sim, sim.ket)
-        release(sim, sim.bra)
-        sim.ket = sim.bra = NULL
+    release(sim, sim.ket)
+    release(sim, sim.bra)
+    sim.ket = sim.bra = NULL
 
 
 @attributes("noinline")
