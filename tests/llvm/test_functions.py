@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import erf
 
-from qjit_passes.ir.generic import elementwise
+from qjit_passes.ir.generic import elementwise, position, tabulate
 from qjit_passes.ir.types import I8
 from qjit_passes.llvm.elementary import VECTOR_FORMS
 
@@ -46,6 +46,19 @@ def test_vector_functions_are_within_a_few_ulp(run, dtype):
         np.testing.assert_array_equal(found[~finite], expected[~finite], name)
         assert errors.max() <= 4, (name, x[finite][errors.argmax()])
         assert (np.signbit(found) == np.signbit(expected))[x == 0].all() or "log" in name, name
+
+
+def test_equal_elements_give_equal_results(run):
+    x = np.linspace(0.1, 5, 200)[:, None] * np.ones(65)
+
+    def body(b, array):
+        return [tabulate(b, x.shape, [], lambda: b.value("math.tanh", [element(b, array)]))]
+
+    def element(b, array):
+        return b.load(array, [position(b, 0), position(b, 1)])
+
+    (found,) = run(body, x)
+    assert (found == found[:, :1]).all()
 
 
 @pytest.mark.parametrize("count", [1, 300])

@@ -37,6 +37,15 @@ func.func @merged(%x: f64) -> f64 {
   func.return %sum : f64
 }
 
+// CHECK-LABEL: @square
+// CHECK-NEXT: %[[SQUARE:.*]] = arith.mulf %x, %x
+// CHECK-NEXT: func.return %[[SQUARE]]
+func.func @square(%x: f64) -> f64 {
+  %two = arith.constant 2.0 : f64
+  %y = math.powf %x, %two : f64
+  func.return %y : f64
+}
+
 // CHECK-LABEL: @stop_is_kept
 // CHECK-NEXT: gradient.stop
 func.func @stop_is_kept(%x: f64) -> f64 {

@@ -6,9 +6,10 @@ its arguments. A lone result that is one term is returned instead.
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Block, Operation
 
 from qjit_passes.ir.control import blocks_of, trip_count
 from qjit_passes.ir.module import walk
@@ -20,7 +21,11 @@ from qjit_passes.llvm.plan import Plan
 from qjit_passes.llvm.terms import Term, Value, parts
 
 _SLOT = 16  # bytes for one result
-_UNPOLLED_TRIPS = 1 << 20
+_STRETCH = 1 << 16  # runs of a brief body
+_BRIEF_OPS = (
+    *("arith.", "math.", "complex.", "scf.if", "scf.yield"),
+    *("memref.load", "memref.store", "tape.push", "tape.pop"),
+)
 
 
 def _symbol(name: str) -> str:
@@ -98,36 +103,38 @@ def _if(e: Emitter, op: Operation) -> flow.Values:
     return flow.branch(e[op.operands[0]], lambda: e.run(then), lambda: e.run(otherwise))
 
 
-def _is_brief(loop: Operation) -> bool:
-    """Whether a loop is sure to end so soon that it need not look for Ctrl-C."""
-    trips = trip_count(loop)
-    if trips is None or trips > _UNPOLLED_TRIPS:
-        return False
-    return all(
-        inner.name == "scf.if"
-        or inner.name.startswith(("arith", "math", "complex", "scf.yield", "tape.p"))
-        or inner.name in ("memref.load", "memref.store")
-        for inner in walk(loop.regions[0].block)
-    )
+def _is_brief(body: Block) -> bool:
+    """Whether one run of a loop's body is sure to take no more than microseconds."""
+    return all(op.name.startswith(_BRIEF_OPS) for op in walk(body))
 
 
 @rule("scf.for")
 def _for(e: Emitter, op: Operation) -> flow.Values:
+    """Looks for Ctrl-C after each run of the body, or if that is brief, after each stretch."""
     start, stop, step, *inits = (e[operand] for operand in op.operands)
+    body, trips = op.regions[0].block, trip_count(op)
+    is_brief = _is_brief(body) and step.known == 1
 
-    def once(index: Term, *carried: Value) -> tuple[Term, flow.Values]:
-        yielded = e.run(op.regions[0].block, [index, *carried])
-        if not _is_brief(op):
+    def until(end: Term, index: Term, *carried: Value) -> tuple[Term, flow.Values]:
+        yielded = e.run(body, [index, *carried])
+        if not is_brief:
             e.poll()
         following = index + step
         # With a longer step, the next index may wrap round.
-        go_on = following < stop if step.known == 1 else (stop - index).compare("ugt", step)
+        go_on = following < end if step.known == 1 else (end - index).compare("ugt", step)
         return go_on, [following, *yielded]
 
-    def loop() -> flow.Values:
-        return flow.repeat(e, [start, *inits], once)[1:]
+    def stretch(index: Term, *carried: Value) -> tuple[Term, flow.Values]:
+        end = index + (stop - index).intrinsic("umin", _STRETCH)
+        state = flow.repeat(e, [index, *carried], partial(until, end))
+        e.poll()
+        return end < stop, state
 
-    return loop() if trip_count(op) else flow.branch(start < stop, loop, lambda: inits)
+    def loop() -> flow.Values:
+        is_long = is_brief and (trips is None or trips > _STRETCH)
+        return flow.repeat(e, [start, *inits], stretch if is_long else partial(until, stop))[1:]
+
+    return loop() if trips else flow.branch(start < stop, loop, lambda: inits)
 
 
 @rule("scf.while")

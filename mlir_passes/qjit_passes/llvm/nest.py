@@ -187,11 +187,10 @@ class Nest:
             for index in range(loop.extent):
                 held = self._enter([*indices, self.e.integer(index)], held)
             return held
-        rest = loop.extent % loop.lanes
-        whole, carried = loop.extent - rest, [*held.values()]
+        whole, carried = loop.extent - loop.rest, [*held.values()]
 
         def tail() -> flow.Values:
-            return once(rest, self.e.integer(whole), *carried) if rest else carried
+            return once(loop.rest, self.e.integer(whole), *carried) if loop.rest else carried
 
         if indices or self.share is None:
             carried = [*flow.counted(self.e, whole, carried, partial(once, loop.lanes), loop.lanes)]

@@ -48,6 +48,8 @@ class Loop(NamedTuple):
     """For each operand, in elements."""
     lanes: int = 1
     unrolled: bool = False
+    rest: int = 0
+    """The lanes of one last vector, for the points that whole vectors leave."""
 
 
 def weight(generic: Generic) -> int:
@@ -186,7 +188,12 @@ def _vectorised(generic: Generic, loops: list[Loop], vector_bytes: int) -> list[
 
     if weight(generic) < _LIGHT:  # a sum needs more registers, to hide the latency of its adds
         lanes *= max(1, (128 if any(map(is_summed, loops)) else 64) // vector_bytes)
-    vector = chosen._replace(lanes=min(lanes, chosen.extent))
+    lanes = min(lanes, chosen.extent)
+    rest = chosen.extent % lanes
+    # A lone last element would get the C library's `exp`, and might differ from its equals.
+    if rest == 1 and all(chosen.strides[len(generic.inputs) :]):
+        rest += lanes
+    vector = chosen._replace(lanes=lanes, rest=rest)
     others = [loop for loop in loops if loop is not chosen]
     sums, outer = [*filter(is_summed, others)], [x for x in others if not is_summed(x)]
     if len({operand.access for operand in generic.outputs}) > 1:

@@ -32,7 +32,7 @@ def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
         return False
     loops = schedule(generic, e.unit.vector_bytes)
     outer, total = loops[0], _total_of(generic)
-    trips = outer.extent // outer.lanes
+    trips = (outer.extent - outer.rest) // outer.lanes
     if trips < 2 or cost // trips > _LARGEST_SHARE:
         return False
     stores = any(op.name == "memref.store" for op in generic.steps)

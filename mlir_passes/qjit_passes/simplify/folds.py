@@ -1,9 +1,11 @@
-"""Rewrites that look at one op on arrays, or at one loop or branch.
+"""Rewrites that look at one op, loop or branch, and may build new ops.
 
 A row gives the values that stand for the op's results, or None if the op stays.
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import mul
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -53,6 +55,14 @@ def _reshape(b: Builder, op: Operation) -> Values | None:
     if inner is not None:
         op.operands[0] = inner.operands[0]
     return [op.operands[0]] if op.operands[0].type == op.results[0].type else None
+
+
+def _power(b: Builder, op: Operation) -> Values | None:
+    """`x ** 2.0` is as common as `x ** 2`, and the library's `pow` takes thirty times as long."""
+    x, exponent = Scalar(b, op.operands[0]), constant_value(op.operands[1])
+    if exponent not in (1, 2, 3, -1):
+        return None
+    return [(1 / x if exponent < 0 else reduce(mul, [x] * int(exponent))).value]
 
 
 def _insert_slice(b: Builder, op: Operation) -> Values | None:
@@ -141,6 +151,7 @@ def _while(b: Builder, op: Operation) -> Values | None:
 
 
 FOLDS: dict[str, Callable[[Builder, Operation], Values | None]] = {
+    "math.powf": _power,
     "tensor.extract": _extract,
     "tensor.reshape": _reshape,
     "memory.reshape": _reshape,

@@ -51,7 +51,7 @@ class _Rewriter:
         while op is not None and op.next_op is not None:
             previous, following = op.prev_op, op.next_op
             if self.fold(op):
-                if op.regions:  # its body may have taken its place
+                if op.name in FOLDS:  # other ops may have taken its place
                     following = (previous.next_op if previous else block.first_op) or following
             else:
                 self.visit_regions(op)
