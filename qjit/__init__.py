@@ -2,32 +2,35 @@
 
 from importlib.metadata import version as _version
 
-from qjit import debug, mpi, passes
-from qjit.compiled import QJIT, qjit
-from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
-from qjit.mitigation import mitigate_with_zne
-from qjit.parallel import compile_all
-from qjit.passes import pipeline
-from qjit_frontend.autograph import (
-    AutoGraphError,
-    autograph_source,
-    disable_autograph,
-    run_autograph,
-)
-from qjit_frontend.classical import (
-    accelerate,
-    cond,
-    debug_assert,
-    for_loop,
-    pure_callback,
-    subroutine,
-    switch,
-    vmap,
-    while_loop,
-)
-from qjit_frontend.quantum import adjoint, ctrl, measure
-from qjit_runtime.errors import CompileError, DifferentiableCompileError
+from qjit.collector import importing as _importing
+
+with _importing():
+    from qjit import debug, mpi, passes
+    from qjit.compiled import QJIT, qjit
+    from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
+    from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
+    from qjit.mitigation import mitigate_with_zne
+    from qjit.parallel import compile_all
+    from qjit.passes import pipeline
+    from qjit_frontend.autograph import (
+        AutoGraphError,
+        autograph_source,
+        disable_autograph,
+        run_autograph,
+    )
+    from qjit_frontend.classical import (
+        accelerate,
+        cond,
+        debug_assert,
+        for_loop,
+        pure_callback,
+        subroutine,
+        switch,
+        vmap,
+        while_loop,
+    )
+    from qjit_frontend.quantum import adjoint, ctrl, measure
+    from qjit_runtime.errors import CompileError, DifferentiableCompileError
 
 __version__ = _version("qjit")
 

@@ -26,6 +26,7 @@ from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
 from qjit.options import Options, checked
 from qjit_frontend import quantum
+from qjit_frontend.autograph import run_autograph
 from qjit_frontend.source import current_line, refusal, with_line
 from qjit_frontend.tracing import converted, is_capturing, name_of
 
@@ -123,8 +124,6 @@ class QJIT:
         """Runs the user's function, as it is to be traced."""
         function, options = self.original_function, self._options
         if options.autograph:
-            from qjit_frontend.autograph import run_autograph
-
             function = run_autograph(function, include=options.autograph_include)
         else:
             function = converted(function)  # the caller may be under autograph
@@ -201,13 +200,13 @@ class QJIT:
 
     def _text_of(self, stage: str) -> str | None:
         executable = self._latest_executable()
-        return executable and executable.text_of(stage)
+        return executable.text_of(stage) if executable else None
 
     @property
     def jaxpr(self) -> Any:
         """The traced program."""
         executable = self._latest_executable()
-        return executable and executable.function.jaxpr
+        return executable.function.jaxpr if executable else None
 
     @property
     def mlir(self) -> str | None:
@@ -228,7 +227,7 @@ class QJIT:
     def workspace(self) -> Path | None:
         """The folder that `keep_intermediate` has written."""
         executable = self._latest_executable()
-        return executable and executable.workspace
+        return executable.workspace if executable else None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:

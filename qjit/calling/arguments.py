@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,14 +17,14 @@ from qjit_frontend.tracing import name_of
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
 
-_SCALARS = {
+_SCALARS: dict[Any, ShapedArray] = {
     kind: ShapedArray((), np.dtype(kind), weak_type=kind is not bool)
     for kind in (bool, int, float, complex)
 }
 _INT64 = range(-(2**63), 2**63)
 
 
-def kind_of(leaf: Any) -> Hashable:
+def kind_of(leaf: Any) -> Any:
     """A cheap key that decides a leaf's type. It is None if the leaf must be made `readable`."""
     kind = type(leaf)
     if kind is np.ndarray:

@@ -2,7 +2,7 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from qjit_frontend.source import refusal
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _exactly(value: Any) -> Hashable:
+def _exactly(value: Any) -> tuple[Any, ...]:
     """A key that tells apart what Python holds equal: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_exactly, value)

@@ -1,6 +1,5 @@
 """What holds while a program compiles: no garbage collection, and errors that a user can read."""
 
-import gc
 import os
 import re
 import traceback
@@ -13,42 +12,17 @@ import xdsl
 import qjit_frontend
 import qjit_passes
 import qjit_runtime
+from qjit.collector import collector_paused
 from qjit_frontend import capture
 from qjit_frontend.source import current_line, is_user_file, raising_line, refusal, with_line
 from qjit_passes import pipeline
 from qjit_runtime.errors import CompileError
-from qjit_runtime.locks import fork_safe_lock
 
 _HIDDEN_FOLDERS = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     *(p.__path__[0] + os.sep for p in (qjit_frontend, qjit_passes, qjit_runtime, xdsl)),
 )
 _COMPILER_ENTRIES = (capture.translate.__code__, pipeline.lower.__code__)
-
-
-class _CollectorPause:
-    """Compiling makes many objects and few cycles, and collecting would double its time."""
-
-    def __init__(self) -> None:
-        self._lock = fork_safe_lock()
-        self._depth = 0
-        self._was_enabled = False
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._depth:
-                self._was_enabled = gc.isenabled()
-                gc.disable()
-            self._depth += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._depth -= 1
-            if not self._depth and self._was_enabled:
-                gc.enable()
-
-
-collector_paused = _CollectorPause()
 
 
 def without_our_frames(error: BaseException) -> BaseException:

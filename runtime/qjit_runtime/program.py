@@ -53,7 +53,9 @@ class _Operands:
 
     def __init__(self, specs: Sequence[Spec]) -> None:
         self._pointers = ctypes.c_uint64 * len(specs)
-        self._layouts = [(*spec, ctypes.c_char * spec.size) for spec in specs]
+        self._layouts: list[tuple[Any, ...]] = [
+            (*spec, ctypes.c_char * spec.size) for spec in specs
+        ]
 
     def at(self, address: int) -> list[np.ndarray]:
         pairs = zip(self._layouts, self._pointers.from_address(address), strict=True)
@@ -182,4 +184,4 @@ class Program:
 def _readable(argument: Any) -> np.ndarray:
     """The bytes of an argument, contiguous and aligned."""
     array = np.asarray(argument, np.int64 if type(argument) is int else None)
-    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+    return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)

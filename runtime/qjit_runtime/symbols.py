@@ -37,7 +37,7 @@ def _special_function(name: str) -> int | None:
 
 
 def _in_process(name: str) -> int | None:
-    return ctypes.cast(getattr(_PROCESS, name, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(_PROCESS, name, 0), ctypes.c_void_p).value
 
 
 PROVIDERS: dict[str, Provider] = {

@@ -127,6 +127,16 @@ def swap_neighbours(data: Ptr[float], count: int) -> float:
     return k.sum_lanes(total)
 
 
+@export
+def dot(a: Ptr[float], b: Ptr[float], count: int) -> float:
+    totals = [k.splat(0.0) for _ in range(4)]
+    for start in range(0, count, 4 * k.lanes()):
+        for part in k.unroll(4):
+            at = start + part * k.lanes()
+            totals[part] += k.load_vector(a + at) * k.load_vector(b + at)
+    return k.sum_lanes(sum(totals))
+
+
 @extern
 def strlen(text: str) -> int: ...
 
@@ -187,6 +197,12 @@ def test_one_source_serves_every_vector_width(lanes):
     function = Library(__name__, lanes=lanes).function("swap_neighbours", FLOAT, POINTER, INT)
     assert function(data.ctypes.data, 16) == pytest.approx(np.sqrt(np.arange(16)).sum())
     assert np.array_equal(data, np.where(swapped > 3, 2 * swapped + 1, 1 - swapped))
+
+
+def test_unrolled_sums_in_a_list_of_vectors(library):
+    a, b = np.random.default_rng(0).normal(size=(2, 96))
+    native = library.function("dot", FLOAT, POINTER, POINTER, INT)
+    assert native(a.ctypes.data, b.ctypes.data, 96) == pytest.approx(a @ b)
 
 
 def test_function_pointers_externs_and_atomics(library):

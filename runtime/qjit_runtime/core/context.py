@@ -74,4 +74,4 @@ class Process(Struct):
     allocations_until_failure: int
 
 
-process = variable("qjit_process", Process)
+process: Ptr[Process] = variable("qjit_process", Process)

@@ -1,7 +1,7 @@
 """Lets Python's signal handlers run during a long call, so that Ctrl-C stops it.
 
 While the main thread is in compiled code, a timer thread raises `qjit_attention` at each tick.
-Loops test that flag, and the main thread then lets Python handle any signal that has come. No signal
+Loops test that flag, and the main thread then lets Python handle any signal that has come. No
 handler is replaced, so notebooks, alarms and a user's own handlers all work as they do in Python.
 """
 
@@ -15,8 +15,8 @@ _TICK_MICROSECONDS = 100_000
 _IDLE_TICKS = 20  # after which the timer's thread ends, until it is needed again
 
 attention: Ptr[int] = variable("qjit_attention", i32)
-_watched = variable("qjit_watched_calls", int)
-_ticking = variable("qjit_ticking", int)
+_watched: Ptr[int] = variable("qjit_watched_calls", int)
+_ticking: Ptr[int] = variable("qjit_ticking", int)
 
 
 @kernel

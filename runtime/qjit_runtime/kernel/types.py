@@ -1,6 +1,6 @@
 """The annotations that kernels use, and the machine types that they stand for.
 
-A value is an `int` (64 bits), a `float` (64 bits), a `bool`, a pointer or a vector. The narrow types
+A value is an `int` (64 bits), a `float` (64 bits), a `bool`, a pointer or a vector. Narrow types
 exist only in memory and in signatures: they widen when read and narrow when written.
 """
 

@@ -1,6 +1,6 @@
 """Run-time values. Their operators write instructions, so ordinary Python can compute with them.
 
-Anything that is not a `Value` is known during translation, and becomes a constant where it meets one.
+Anything that is not a `Value` is known during translation; it meets one as a constant.
 """
 
 import numbers
