@@ -138,6 +138,11 @@ def test_a_training_loop_runs_one_circuit_a_step():
         qjit.specs(train, circuit=3)(0.5)
 
 
+def test_wires_keep_their_labels_when_idle_ones_are_not_simulated():
+    circuit = qnode(5)(lambda: (qml.CNOT([4, 2]), qml.expval(qml.Z(2)))[1])
+    assert qjit.draw(qjit.qjit(circuit), show_all_wires=True)() == qml.draw(circuit, None, True)()
+
+
 def test_a_method_keeps_its_static_arguments():
     class Model:
         @qjit.qjit(static_argnames="copies")
