@@ -1,9 +1,9 @@
 """Runs Python functions on abstract values, to get their jaxprs."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -88,6 +88,8 @@ class Function:
     jaxpr: Any
     constants: Sequence[Any]
     """A value for each of the jaxpr's constant variables; None where it is an argument."""
+    origins: Mapping[Any, Any] = field(default_factory=dict)
+    """For each of those arguments, the variable of the outer trace that it stands for."""
 
     @staticmethod
     def of(jaxpr: Any, name: str = "") -> "Function":
@@ -160,7 +162,14 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     closed = jax.make_jaxpr(flat)(*map(abstract, arguments))
     constants = [None if isinstance(value, Tracer) else value for value in closed.consts]
     closure = [value for value in closed.consts if isinstance(value, Tracer)]
-    return Traced(Function(flat.__name__, closed.jaxpr, constants), closure, trees[0])
+    pairs = zip(closed.jaxpr.constvars, closed.consts, strict=True)
+    origins = {own: variable_of(value) for own, value in pairs if isinstance(value, Tracer)}
+    return Traced(Function(name, closed.jaxpr, constants, origins), closure, trees[0])
+
+
+def variable_of(tracer: Any) -> Any:
+    """The jaxpr variable that a tracer stands for, which outlives its trace."""
+    return getattr(tracer, "val", tracer)
 
 
 class Retrace(BaseException):
@@ -176,6 +185,14 @@ _ADVICE = {
         "Python needs an integer here, and this one is known only at run time; for a loop, pass "
         "autograph=True to qjit or use qjit.for_loop; else index a JAX array, or make it static"
     ),
+    jax.errors.TracerArrayConversionError: (
+        "NumPy cannot take a value that is known only at run time; "
+        "use jax.numpy, and jnp.asarray for an array that such a value indexes"
+    ),
+    jax.errors.ConcretizationTypeError: (
+        "Python needs a number here, and this one is known only at run time; "
+        "use jax.numpy in place of math, or make the argument static"
+    ),
 }
 
 
@@ -190,7 +207,8 @@ def trace_program(function: Callable[..., Any], avals: Sequence[Any], name: str)
         except Retrace as request:
             (entries,) = request.args
         except tuple(_ADVICE) as error:
-            error.args = (f"{_ADVICE[type(error)]}.\n{error}",)
+            # JAX's own text would point into this module, as if it were the user's function.
+            error.args = (next(text for kind, text in _ADVICE.items() if isinstance(error, kind)),)
             with_line(error, raising_line(error.__traceback__))
             raise
 

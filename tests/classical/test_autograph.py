@@ -1,7 +1,8 @@
 """Under autograph a function gives what plain Python gives."""
 
+import dataclasses
 import itertools
-import types
+import re
 
 import jax
 import jax.numpy as jnp
@@ -105,10 +106,15 @@ def assignment_in_a_test(x, n):
     return x
 
 
+@dataclasses.dataclass(slots=True)
+class Box:
+    count: int
+
+
 @program
 def python_containers(x, n):
     totals = {"even": 0.0, "odd": [0.0]}
-    same, box = totals, types.SimpleNamespace(count=0)
+    same, box = totals, Box(0)
 
     def count():
         box.count += 1
@@ -135,6 +141,9 @@ def loops_that_need_python(x, n):
         x += 2**-i
     for _ in range(300):
         x += rng.normal()
+    numbers = iter(range(9))
+    for _ in range(3):
+        x += sum(itertools.islice(numbers, 2))
     grown = jnp.ones(1)
     while len(grown) < 3:
         grown = jnp.append(grown, x)
@@ -147,6 +156,37 @@ def size_computed_by_a_loop(x, n):
     for i in range(3):
         size += i
     return jnp.full(size, x)
+
+
+@program
+def builtins_and_tables(x, n):
+    table, weights = np.arange(12.0), [0.5, 2, -1]
+    for i in range(n):
+        x += max(i, 2) - min([x, 1]) + int(x / 3) + table[i] * weights[i % 3]
+        if i in (1, 3) or all(v > 9 for v in (x, i)):
+            x -= float(i not in range(2))
+    return x
+
+
+@program
+def identities(x, n):
+    seen = False
+    for i in range(n):
+        if seen is True:
+            x += 1
+        seen = i > 1 and x is not None
+    flag = re.ASCII
+    for _ in range(n):
+        x, flag = x + (flag is re.ASCII), re.ASCII
+    return x
+
+
+@program
+def integers_beyond_64_bits(x, n):
+    product = 1
+    for i in range(1, 26):
+        product *= i
+    return x * (product / 1e20)
 
 
 class Base:
@@ -257,6 +297,41 @@ def test_functions_given_to_jax_are_converted():
     np.testing.assert_allclose(slopes(jnp.array([-1.0, 3.0])), [0, 6])
 
 
+def test_raise_and_assert_happen_when_their_branch_is_taken():
+    @qjit.qjit(autograph=True)
+    def root(x):
+        assert x < 100, "too large"
+        if x >= 0:
+            y = jnp.sqrt(x)
+        else:
+            raise KeyError("negative")
+        return y
+
+    with pytest.raises(KeyError, match="negative"):
+        root(-1.0)
+    with pytest.raises(AssertionError, match="too large"):
+        root(200.0)
+    assert root(4.0) == 2
+
+
+def test_operators_built_in_loops_and_branches():
+    @qml.qnode(qml.device("default.qubit", wires=3))
+    def circuit(x):
+        if x > 0:  # noqa: SIM108
+            gate = qml.RX(x, 0)
+        else:
+            gate = qml.RY(x, 1)  # noqa: F841
+        total = 0 * qml.Z(0)
+        for wire in range(3):
+            total = total + x * qml.Z(wire)
+        for wire in range(2):
+            last = qml.Z(wire)
+        return qml.expval(total), qml.expval(last)
+
+    compiled = qjit.qjit(circuit, autograph=True)
+    np.testing.assert_allclose([compiled(0.3), compiled(-0.5)], [circuit(0.3), circuit(-0.5)])
+
+
 def undefined(x):
     if x > 0:
         y = x
@@ -302,6 +377,8 @@ def test_without_autograph_the_error_suggests_it():
     where = f"test_autograph.py:{undefined.__code__.co_firstlineno + 1}: "
     with pytest.raises(jax.errors.TracerBoolConversionError, match=where + ".*autograph=True"):
         qjit.qjit(undefined)(1.0)
+    with pytest.raises(TypeError, match=r"test_autograph.py:\d+: .*use jax.numpy"):
+        qjit.qjit(lambda x: np.sin(x))(1.0)
 
 
 def test_disabling():

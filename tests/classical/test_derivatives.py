@@ -96,6 +96,7 @@ def rules(x):
     return {
         "custom_jvp": [steep(x, x**2), steep(2.0, x)],
         "checkpoint": jax.checkpoint(lambda v: jnp.sin(v * x).sum())(x**2),
+        "stopped": x * lax.stop_gradient(lax.lgamma(x) + x.max() + steep(x, x)),
         "noise": jax.random.normal(jax.random.key(0), x.shape) * x**2,
     }
 
@@ -137,6 +138,20 @@ def test_custom_vjp_is_honoured():
     clipped.defvjp(lambda x: (x**2, x), lambda x, g: (jnp.sin(x) * g,))
     ours = qjit.qjit(lambda x: (qjit.grad(clipped)(x), qjit.hessian(clipped)(x)))
     np.testing.assert_allclose(ours(0.7), [np.sin(0.7), np.cos(0.7)])
+
+
+def test_rules_may_close_over_what_their_function_does():
+    def loss(x, y, extra):
+        z = 2 * y
+        by_vjp = jax.custom_vjp(lambda a: a * z)
+        by_vjp.defvjp(lambda a: (a * z, None), lambda _, g: (3 * g * z * extra(y),))
+        by_jvp = jax.custom_jvp(lambda a: a * y)
+        by_jvp.defjvp(lambda p, t: (by_jvp(*p), 5 * t[0] * y))
+        return by_vjp(x) + by_jvp(x)
+
+    assert qjit.qjit(lambda y: qjit.grad(lambda x: loss(x, y, lambda _: 1))(1.0))(2.0) == 22
+    with pytest.raises(qjit.DifferentiableCompileError, match="closes over a traced value"):
+        qjit.qjit(lambda y: qjit.grad(lambda x: loss(x, y, lambda y: y))(1.0))(2.0)
 
 
 def test_a_gamma_sample_depends_on_its_shape_parameter():

@@ -89,6 +89,7 @@ def floats(dtype):
             "top_k": lax.top_k(x, 40),
             "precision": [lax.reduce_precision(x / 3 * y**3, *bits) for bits in [(5, 10), (11, 3)]],
             "newer": applied(lax, " ".join(n for n in NEWER if hasattr(lax, n)), x),
+            "fused": applied(lax, "fma fmuladd" * hasattr(lax, "fma"), x, y, x),
             "search": jnp.searchsorted(jnp.sort(x), y),
         }
 
@@ -349,7 +350,7 @@ def rare_primitives():
     def program(x):
         return {
             "gamma": lax.igamma_grad_a(x**2, x.T**2),
-            "hessenberg": jax.scipy.linalg.hessenberg(x),
+            "largest": lax.approx_max_k(x, 2),
         }
 
     return program, (normal(4, 4),)

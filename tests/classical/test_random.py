@@ -1,5 +1,7 @@
 """`jax.random` gives JAX's bits."""
 
+import platform
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +31,15 @@ def test_bits_are_equal(partitionable):
     arguments = np.int64(2**40 + 7), random.key(3)
     with jax.threefry_partitionable(partitionable):
         assert_agree(qjit.qjit(draws)(*arguments), by_jax(draws, *arguments), ulps=0)
+
+
+def test_normal_samples_are_rounded_as_xla_rounds_them():
+    def samples(key):
+        return [random.normal(key, (20_000,), dtype) for dtype in (np.float32, np.float64)]
+
+    is_exact = platform.machine() == "x86_64" and not hasattr(jax.config, "jax_accurate_erf_inv")
+    key = random.key(1)
+    assert_agree(qjit.qjit(samples)(key), jax.jit(samples)(key), ulps=0 if is_exact else 8)
 
 
 def test_another_generator_is_refused_by_name():

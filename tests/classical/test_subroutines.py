@@ -110,6 +110,20 @@ def test_gates_under_adjoint_and_control_and_on_two_devices():
     assert definitions(compiled.mlir, "layer") <= 4
 
 
+def test_an_observable_as_an_argument_is_not_applied_as_a_gate():
+    @qjit.subroutine
+    def evolve(hamiltonian, time):
+        qml.evolve(hamiltonian, time)
+
+    @qml.qnode(qml.device("default.qubit", wires=2))
+    def circuit(x):
+        for k in (1, 2):
+            evolve(x * (qml.X(0) @ qml.Y(1)), 0.3 * k)
+        return qml.state()
+
+    np.testing.assert_allclose(qjit.qjit(circuit)(0.7), circuit(0.7), atol=1e-12)
+
+
 def test_bad_static_arguments():
     with pytest.raises(ValueError, match="no argument number 2"):
         qjit.subroutine(lambda x: x, static_argnums=2)

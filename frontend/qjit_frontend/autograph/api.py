@@ -47,11 +47,13 @@ class _Converter:
 
     include: tuple[str, ...]
 
+    def covers(self, module: str | None, file: str) -> bool:
+        return is_user_file(file) or f"{module}.".startswith(self.include)
+
     def _is_chosen(self, function: Any) -> bool:
         if not isinstance(function, FunctionType):
             return False
-        module = f"{function.__globals__.get('__name__')}."
-        return is_user_file(function.__code__.co_filename) or module.startswith(self.include)
+        return self.covers(function.__globals__.get("__name__"), function.__code__.co_filename)
 
     def __call__(self, function: Any) -> Any:
         if self._is_chosen(function):

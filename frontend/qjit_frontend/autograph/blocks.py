@@ -4,6 +4,8 @@ A place that cannot be merged (one branch leaves a string there and the other an
 without a value. Most such places are never read again; reading one is an error that says why.
 """
 
+import copy
+import dis
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,11 +16,13 @@ import jax
 import numpy as np
 
 from qjit_frontend.autograph.places import UNDEFINED, AutoGraphError, Place, Snapshot, variable
+from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, need_python, prefer_python
 from qjit_frontend.autograph.syntax import RESULT
 from qjit_frontend.classical.staging import stage_branches, trace_branch
 from qjit_frontend.classical.values import Static, freeze, thaw
 from qjit_frontend.lowering.engine import from_stored, is_key
-from qjit_frontend.source import refusal
+from qjit_frontend.quantum.recorder import active_recorder
+from qjit_frontend.source import is_user_file, refusal
 from qjit_frontend.tracing import Traced, capture_cache, setting
 
 Block = Callable[..., Any]
@@ -52,8 +56,8 @@ def _undone(snapshot: Snapshot) -> Iterator[None]:
 
 def _layout(value: Any) -> tuple[Any, list[Any]]:
     """What two values must share to be merged."""
-    leaves, structure = jax.tree.flatten(freeze(value))
-    return structure, [jax.typeof(leaf).shape for leaf in leaves]
+    frozen = freeze(value)
+    return frozen.layout, [jax.typeof(leaf).shape for leaf in frozen.numbers]
 
 
 def _zeros(aval: Any) -> Any:
@@ -65,44 +69,75 @@ def _zeros(aval: Any) -> Any:
         return from_stored(np.zeros(aval.shape, np.uint64), aval)
 
 
+def _is_from_raise(error: Exception) -> bool:
+    """Whether a `raise` of the user's threw it, as opposed to code that could not be traced."""
+    last: Any = error.__traceback__
+    while last.tb_next is not None:
+        last = last.tb_next
+    code = last.tb_frame.f_code
+    return (
+        is_user_file(code.co_filename)
+        and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
+
+
+def _raise_at_run_time(error: Exception) -> None:
+    def throw() -> None:
+        raise copy.copy(error)
+
+    jax.debug.callback(throw)
+
+
 class _Branch:
-    """A traced block: its result, and what it left in the places that it changed."""
+    """A traced block: what it left in the places that it changed, and under None its result."""
 
     def __init__(self, block: Block, snapshot: Snapshot, ignored: Collection[Place]) -> None:
-        self.changed: dict[Place, Any] = {}
-        self.values: dict[Place | None, Any] = {}
+        self.values: dict[Any, Any] = {}
+        self.error: Exception | None = None
 
         def run() -> list[Any]:
             with _undone(snapshot):
-                self.values[None] = block()
-                self.changed = {p: old for p, old in snapshot.changes().items() if p not in ignored}
-                self.values |= {place: place.get() for place in self.changed}
+                try:
+                    result = block()
+                except Exception as error:
+                    if not _is_from_raise(error):
+                        raise
+                    prefer_python()
+                    self.error = error
+                    _raise_at_run_time(error)
+                    return []
+                changed = [place for place in snapshot.changes() if place not in ignored]
+                self.values = {None: result} | {place: place.get() for place in changed}
             return list(self.values.values())
 
         self.traced = trace_branch(run)
 
-    def value(self, place: Place) -> Any:
-        return self.values.get(place, place.get())
+    def value(self, place: Place | None) -> Any:
+        if self.error is not None or place in self.values or place is None:
+            return self.values.get(place, UNDEFINED)
+        return place.get()
 
-    def returning(self, places: Sequence[Place], models: dict[Place, Any]) -> Traced:
-        """The branch with other outputs. Where it has no value it gives zeros like the model."""
+    def returning(self, models: dict[Any, Any]) -> Traced:
+        """The branch with these places as its outputs; zeros like the model where it has none."""
+        if list(self.values) == list(models) and all(
+            v is not UNDEFINED for v in self.values.values()
+        ):
+            return self.traced
 
         def run() -> list[Any]:
             outputs = thaw(self.traced.out_tree, self.traced.function(*self.traced.closure))
             found = dict(zip(self.values, outputs, strict=True))
-            values = [found.get(place, place.get()) for place in places]
-            pairs = zip(places, values, strict=True)
-            return [found[None], *(_like(models[p]) if v is UNDEFINED else v for p, v in pairs)]
+            values = {place: found.get(place, self.value(place)) for place in models}
+            return [
+                _like(models[p]) if value is UNDEFINED else value for p, value in values.items()
+            ]
 
-        is_ready = list(self.values)[1:] == places and all(
-            self.value(p) is not UNDEFINED for p in places
-        )
-        return self.traced if is_ready else trace_branch(run)
+        return trace_branch(run)
 
 
 def _like(model: Any) -> Any:
-    leaves, structure = jax.tree.flatten(freeze(model))
-    return thaw(structure, [_zeros(jax.typeof(leaf)) for leaf in leaves])
+    frozen = freeze(model)
+    return frozen.layout.fill(_zeros(jax.typeof(leaf)) for leaf in frozen.numbers)
 
 
 @dataclass(frozen=True)
@@ -126,32 +161,44 @@ class Statement:
     def has_jumped(self) -> Any:
         return self.place(self.jump).get() if self.jump else False
 
+    def is_left_by(self, branch: _Branch) -> bool:
+        jumps = bool(self.jump) and branch.value(self.place(self.jump)) is True
+        return jumps or branch.error is not None
+
 
 def stage_if(statement: Statement, predicate: Any, *blocks: Block) -> Any:
     """Runs the first block if the traced predicate holds, else the second; gives its result."""
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
     branches = [_Branch(block, snapshot, ignored) for block in blocks]
-    flag = statement.jump and statement.place(statement.jump)
-    jumps = [isinstance(flag, Place) and branch.value(flag) is True for branch in branches]
-    merged, models, settled, lost = [], {}, {}, {}
-    for place in {**branches[0].changed, **branches[1].changed}:
-        first, second = values = [branch.value(place) for branch in branches]
-        missing = [jump for value, jump in zip(values, jumps, strict=True) if value is UNDEFINED]
-        if isinstance(first, bool | int | str) and Static(first) == Static(second):
-            settled[place] = first
-        elif missing and not (len(missing) == 1 and (missing[0] or place.name == RESULT)):
+    if all(branch.error is not None for branch in branches):
+        stage_branches([predicate], [branch.traced for branch in branches])
+        raise branches[0].error  # type: ignore[misc]  # nothing that follows can run
+    results = [branch.value(None) for branch in branches if branch.error is None]
+    models: dict[Any, Any] = {None: results[0]}
+    settled, lost = {}, {}
+    for place in filter(None, {**branches[0].values, **branches[1].values}):
+        # A branch that jumps away need not define what the code that it skips will read.
+        values = [
+            branch.value(place)
+            for branch in branches
+            if branch.value(place) is not UNDEFINED
+            or not (place.name == RESULT or statement.is_left_by(branch))
+        ]
+        if not values or any(value is UNDEFINED for value in values):
             lost[place] = "is not given a value by every branch of this `if`"
-        elif not missing and _layout(first) != _layout(second):
+        elif _layout(values[0]) != _layout(values[-1]):
             lost[place] = "has different shapes or types in the branches of this `if`"
+        elif isinstance(values[0], int) and Static(values[0]) == Static(values[-1]):
+            settled[place] = values[0]
         else:
-            merged.append(place)
-            models[place] = second if first is UNDEFINED else first
-    result, *values = stage_branches([predicate], [b.returning(merged, models) for b in branches])
-    for place, value in (*zip(merged, values, strict=True), *settled.items()):
-        place.set(value)
+            models[place] = values[0]
+    merged = stage_branches([predicate], [branch.returning(models) for branch in branches])
+    for place, value in (*zip(models, merged, strict=True), *settled.items()):
+        if place is not None:
+            place.set(value)
     for place, reason in lost.items():
         _lose(place, reason)
-    return result
+    return merged[0]
 
 
 class _Again(BaseException):
@@ -167,6 +214,8 @@ def stage_loop(
     `check(state)` gives `test()`.
     """
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
+    if snapshot.reaches_any(Iterator, *RANDOM_GENERATORS):  # a snapshot cannot rewind these
+        need_python()
     body, places = statement.code[0], map(statement.place, statement.assigned)
     # A list or dict may be only updated in place. If it is replaced, the snapshot will show it.
     carried = {
@@ -175,6 +224,11 @@ def stage_loop(
         if p.get() is not UNDEFINED and not isinstance(p.get(), list | dict)
     }
     lost: list[Place] = []
+    is_arithmetic = (
+        {int} <= {type(value) for value in carried.values()} <= {int, bool}
+        and not snapshot.reaches_any(jax.core.Tracer)
+        and active_recorder() is None
+    )
 
     def enter(state: Sequence[Any]) -> None:
         for place, value in zip(carried, state, strict=True):
@@ -197,7 +251,12 @@ def stage_loop(
                     lost.append(place)
             if before != (len(carried), len(lost)):
                 raise _Again
-            return [place.get() for place in carried]
+            results = [place.get() for place in carried]
+            if is_arithmetic and all(
+                jax.typeof(x).dtype.kind in "ib" for x in freeze(results).numbers
+            ):
+                prefer_python()  # whose integers never overflow, and can serve as sizes
+            return results
 
     def check(state: Sequence[Any]) -> Any:
         with _undone(snapshot):

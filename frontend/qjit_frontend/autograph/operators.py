@@ -3,24 +3,28 @@
 Each operator does just what Python would, unless a value that decides it is being traced.
 """
 
-import operator
-import random
 import time
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sized
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
 from qjit_frontend import quantum
-from qjit_frontend.autograph.blocks import SNAPSHOTS, Block, Statement, stage_if, stage_loop
+from qjit_frontend.autograph.blocks import Block, Statement, stage_if, stage_loop
+from qjit_frontend.autograph.items import Attribute, item, store  # noqa: F401  (operators too)
 from qjit_frontend.autograph.iterables import REPLACEMENTS, Indexed, in_python, indexed
 from qjit_frontend.autograph.places import AutoGraphError
-from qjit_frontend.autograph.speculation import SHORT, need_python, prefer_python, speculate
+from qjit_frontend.autograph.speculation import (
+    RANDOM_GENERATORS,
+    SHORT,
+    need_python,
+    prefer_python,
+    speculate,
+)
 from qjit_frontend.classical import values
 from qjit_frontend.classical.staging import stage_for, stage_while
 from qjit_frontend.source import refusal
@@ -127,11 +131,11 @@ def for_stmt(iterable: Any, body: Block, **details: Any) -> None:
         if speculate(partial(_stage_for, loop, items), items.length):
             return
     source = in_python(iterable)
-    for count, item in enumerate(source):
+    for count, value in enumerate(source):
         if not isinstance(stopped := loop.has_jumped(), Tracer):
-            body(item)
+            body(value)
         elif count < _ENDLESS or isinstance(source, Sized):
-            stage_if(replace(loop, jump=""), ~stopped, partial(body, item), lambda: None)
+            stage_if(replace(loop, jump=""), ~stopped, partial(body, value), lambda: None)
         else:
             message = "A loop that ends at run time must be over a range, an array or a list"
             raise refusal(message, AutoGraphError)
@@ -139,7 +143,56 @@ def for_stmt(iterable: Any, body: Block, **details: Any) -> None:
             return
 
 
-_DRAWS = (np.random.Generator, np.random.RandomState, random.Random)
+def is_(left: Any, right: Any) -> Any:
+    if isinstance(right, int) and _is_traced(left) and _may_be_from_python(left):
+        prefer_python()
+        return (left.dtype == np.bool_) == isinstance(right, bool) and left == right
+    return left is right
+
+
+def is_in(value: Any, collection: Any) -> Any:
+    if _is_traced(value) and isinstance(collection, tuple | list | set | frozenset | range):
+        prefer_python()
+        return _any(value == other for other in collection)
+    return value in collection
+
+
+def _decided_by(decisive: bool, iterable: Iterable[Any]) -> Any:
+    """`any` if `decisive` is True, and `all` if it is False."""
+    undecided = []
+    for verdict in map(truth, iterable):
+        if isinstance(verdict, Tracer):
+            undecided.append(verdict)
+        elif verdict is decisive:
+            return decisive
+    combine: Any = jnp.logical_or if decisive else jnp.logical_and
+    return reduce(combine, undecided) if undecided else not decisive
+
+
+def _extreme(builtin: Block, by_jax: Block, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or not args:
+        return builtin(*args, **kwargs)
+    items = args if len(args) > 1 else list(args[0])
+    return reduce(by_jax, items) if any(map(_is_traced, items)) else builtin(items)
+
+
+def _number(kind: type, value: Any = 0, *args: Any, **kwargs: Any) -> Any:
+    if not _is_traced(value):
+        return kind(value, *args, **kwargs)
+    prefer_python()
+    return jnp.reshape(value, ()).astype(kind)
+
+
+_any = partial(_decided_by, True)
+_ON_TRACERS = {
+    id(any): _any,
+    id(all): partial(_decided_by, False),
+    id(max): partial(_extreme, max, jnp.maximum),
+    id(min): partial(_extreme, min, jnp.minimum),
+    id(int): partial(_number, int),
+    id(float): partial(_number, float),
+    id(bool): lambda value=False: truth(value),
+}
 _STATEFUL = {id(f) for f in (next, input, time.time, time.perf_counter, np.random.default_rng)}
 _INSPECTING = {id(f) for f in (print, str, repr, format, isinstance, type, id)}
 
@@ -147,13 +200,13 @@ _INSPECTING = {id(f) for f in (print, str, repr, format, isinstance, type, id)}
 def callee(function: Any) -> Any:
     """What to call in place of a function."""
     owner = getattr(function, "__self__", None)
-    if id(function) in _STATEFUL or isinstance(owner, _DRAWS):
+    if id(function) in _STATEFUL or isinstance(owner, RANDOM_GENERATORS):
         need_python()
     elif function is print:
         prefer_python()
     elif id(function) in _INSPECTING or isinstance(owner, str):
         return lambda *args, **kwargs: function(*map(shown, args), **kwargs)
-    return converted(function)
+    return _ON_TRACERS.get(id(function)) or converted(function)
 
 
 def iterable(function: Any) -> Any:
@@ -161,57 +214,21 @@ def iterable(function: Any) -> Any:
     return REPLACEMENTS.get(id(function)) or callee(function)
 
 
-def _stands_for_a_number(value: Any) -> bool:
-    """Whether a traced value may be one that Python would have had as an int or a float."""
-    return isinstance(value, Tracer) and value.weak_type and not value.shape
+def _may_be_from_python(value: Any) -> bool:
+    """Whether a traced value may be one that Python would have had as a number or a bool."""
+    is_scalar = isinstance(value, Tracer) and not value.shape
+    return is_scalar and (value.weak_type or value.dtype == np.bool_)
 
 
 def shown(value: Any) -> Any:
     """A value whose text or type is looked at."""
-    if _stands_for_a_number(value):
+    if any(map(_may_be_from_python, value if type(value) in (tuple, list) else [value])):
         prefer_python()
     return value
 
 
 def power(base: Any, exponent: Any) -> Any:
     """In Python `2 ** -k` is a float and `2 ** k` never overflows; in JAX neither holds."""
-    if isinstance(base, int) and _stands_for_a_number(exponent) and exponent.dtype.kind == "i":
+    if isinstance(base, int) and _may_be_from_python(exponent) and exponent.dtype.kind == "i":
         prefer_python()
     return base**exponent
-
-
-class Attribute(NamedTuple):
-    """A step to an item that is `.name` rather than `[key]`."""
-
-    name: str
-
-
-def _is_updated_by_copy(container: Any, *operands: Any) -> bool:
-    if not isinstance(container, np.ndarray):
-        return isinstance(container, jax.Array | Tracer)
-    is_outer = any(snapshot.reaches(container) for snapshot in SNAPSHOTS.get())
-    if is_outer:
-        prefer_python()  # other names for the array would not see a copy
-    return is_outer or any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(operands))
-
-
-def store(value: Any, container: Any, path: Sequence[Any], by: str = "") -> Any:
-    """The container with an item replaced, or combined with the value `by` an in-place operator."""
-    step, *rest = path
-    if isinstance(step, Attribute):
-        old = getattr(container, step.name)
-        if (new := store(value, old, rest, by)) is not old:
-            setattr(container, step.name, new)
-        return container
-    if _is_updated_by_copy(container, step, value, rest):
-        container = jnp.asarray(container)
-    if rest:
-        old = container[step]
-        if (value := store(value, old, rest, by)) is old:
-            return container
-    elif by:
-        value = getattr(operator, by)(container[step], value)
-    if isinstance(container, jax.Array | Tracer):
-        return container.at[step].set(jnp.asarray(value).astype(container.dtype))
-    container[step] = value
-    return container

@@ -10,13 +10,21 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from operator import is_
-from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from operator import delitem, is_, setitem
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 
-from qjit_frontend.source import is_user_file, refusal
+from qjit_frontend.source import refusal
+from qjit_frontend.tracing import CONVERTER
 from qjit_runtime.errors import CompileError
 
 UNDEFINED: Any = type("Undefined", (), {})()
@@ -43,11 +51,11 @@ class AutoGraphError(CompileError):
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """A closure cell, or an item of a list or dict."""
+    """An item of a list or dict, or an attribute, such as the contents of a closure cell."""
 
     owner: Any
-    key: Any = None
-    name: str = ""
+    key: Any
+    name: str
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and self.owner is other.owner and self.key == other.key
@@ -55,34 +63,33 @@ class Place:
     def __hash__(self) -> int:
         return hash((id(self.owner), self.key))
 
-    def get(self) -> Any:
-        if isinstance(self.owner, dict):
-            return self.owner.get(self.key, UNDEFINED)
-        try:
-            return self.owner.cell_contents if self.is_cell else self.owner[self.key]
-        except ValueError:
-            return UNDEFINED
-
-    def set(self, value: Any) -> None:
-        if value is not UNDEFINED and self.is_cell:
-            self.owner.cell_contents = value
-        elif value is not UNDEFINED:
-            self.owner[self.key] = value
-        elif self.is_cell:
-            del self.owner.cell_contents
-        elif isinstance(self.owner, dict):
-            self.owner.pop(self.key, None)
-
     @property
     def is_cell(self) -> bool:
         return isinstance(self.owner, CellType)
+
+    def get(self) -> Any:
+        if isinstance(self.owner, dict):
+            return self.owner.get(self.key, UNDEFINED)
+        if isinstance(self.owner, list):
+            return self.owner[self.key]
+        try:
+            return getattr(self.owner, self.key)
+        except (AttributeError, ValueError):
+            return UNDEFINED
+
+    def set(self, value: Any) -> None:
+        has_items = isinstance(self.owner, dict | list)
+        if value is not UNDEFINED:
+            (setitem if has_items else setattr)(self.owner, self.key, value)
+        elif self.get() is not UNDEFINED:
+            (delitem if has_items else delattr)(self.owner, self.key)
 
 
 def variable(function: Callable[..., Any], name: str) -> Place:
     """A variable that a block shares with the code around it."""
     free = function.__code__.co_freevars
     if name in free:
-        return Place(function.__closure__[free.index(name)], name=name)  # type: ignore[index]
+        return Place(function.__closure__[free.index(name)], "cell_contents", name)  # type: ignore[index]
     return Place(function.__globals__, name, name)
 
 
@@ -93,14 +100,15 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield from _global_names(inner)
 
 
-def _is_user_object(value: Any) -> bool:
-    if isinstance(value, type) or not hasattr(value, "__dict__"):
-        return False
-    name = type(value).__module__
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return (
-        isinstance(value, SimpleNamespace) or name == "__main__" or is_user_file(file or "<frozen")
-    )
+def _covers(module: Any, file: str) -> bool:
+    converter: Any = CONVERTER.get()
+    return converter.covers(module, file)
+
+
+def _is_user_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "<frozen"
+    is_plain = kind is SimpleNamespace or kind.__module__ == "__main__"
+    return is_plain or (not issubclass(kind, type) and _covers(kind.__module__, file))
 
 
 class Snapshot:
@@ -110,7 +118,6 @@ class Snapshot:
         self._variables: dict[Place, Any] = {}
         self._containers: list[tuple[str, Any, Any]] = []
         self._seen: dict[int, Any] = {}
-        self._files = {function.__code__.co_filename for function in functions}
         pending = deque(("", function) for function in functions)
         while pending:
             name, value = pending.popleft()
@@ -124,7 +131,7 @@ class Snapshot:
             yield name, value.__wrapped__  # a QNode, a subroutine, a derivative
         if isinstance(value, FunctionType):
             code = value.__code__
-            if code.co_filename in self._files or is_user_file(code.co_filename):
+            if _covers(value.__globals__.get("__name__"), code.co_filename):
                 known = filter(value.__globals__.__contains__, _global_names(code))
                 for place in map(partial(variable, value), (*code.co_freevars, *known)):
                     yield place.name, self._variables.setdefault(place, place.get())
@@ -143,11 +150,20 @@ class Snapshot:
             yield from [(name, value.__self__), (name, value.__func__)]
         elif isinstance(value, partial):
             yield name, (value.func, value.args, value.keywords)
-        elif _is_user_object(value):
-            yield name, vars(value)
+        elif _is_user_class(type(value)):
+            yield name, getattr(value, "__dict__", None)
+            for slot, member in (
+                pair for kind in type(value).__mro__ for pair in vars(kind).items()
+            ):
+                if isinstance(member, MemberDescriptorType) and not slot.startswith("__"):
+                    place = Place(value, slot, f"{name}.{slot}")
+                    yield place.name, self._variables.setdefault(place, place.get())
 
     def reaches(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def reaches_any(self, *kinds: type) -> bool:
+        return any(isinstance(value, kinds) for value in self._seen.values())
 
     def _changed_containers(self) -> Iterator[tuple[str, Any, Any]]:
         for name, now, before in self._containers:
@@ -182,8 +198,8 @@ class Snapshot:
             if place.get() is not old:
                 place.set(old)
         for _, now, before in self._changed_containers():
-            if isinstance(now, list | np.ndarray):
-                now[... if isinstance(now, np.ndarray) else slice(None)] = before
+            if isinstance(now, np.ndarray):
+                now[...] = before
             else:
                 now.clear()
-                (now.extend if isinstance(now, deque) else now.update)(before)
+                (now.extend if isinstance(now, list | deque) else now.update)(before)

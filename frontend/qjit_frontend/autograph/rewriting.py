@@ -44,6 +44,12 @@ _IN_PLACE = {
     ast.BitXor: "ixor",
     ast.BitAnd: "iand",
 }
+_TESTS = {
+    ast.In: ("is_in", False),
+    ast.NotIn: ("is_in", True),
+    ast.Is: ("is_", False),
+    ast.IsNot: ("is_", True),
+}
 
 
 def _is_ours(node: ast.expr) -> bool:
@@ -96,6 +102,10 @@ class _Expressions(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`a < b < c` is `a < b and b < c`, with b evaluated once."""
         self.generic_visit(node)
+        if len(node.ops) == 1 and type(node.ops[0]) in _TESTS:
+            name, is_negated = _TESTS[type(node.ops[0])]
+            found = at(node, call(name, node.left, *node.comparators))
+            return at(node, call("not_", found)) if is_negated else found
         if len(node.ops) == 1 or contains([node], ast.NamedExpr):
             return node
         links = [
@@ -111,8 +121,19 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", 0), str):
+            node.right = at(node.right, call("shown", node.right))
         is_power = isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant)
         return at(node, call("power", node.left, node.right)) if is_power else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        is_plain = _is_ours(node.value) or not contains([node.slice], ast.Name)
+        if is_plain or not isinstance(node.ctx, ast.Load):
+            return node
+        return at(
+            node, call("item", node.value, ast.Subscript(operator("key"), node.slice, ast.Load()))
+        )
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
@@ -137,7 +158,7 @@ class _Statements(ast.NodeTransformer):
 
 
 class _Stores(_Statements):
-    """`x[i] = v` becomes `x = store(v, x, [i])`, since a JAX array cannot change."""
+    """Simple statements. `x[i] = v` becomes `x = store(v, x, [i])`: a JAX array cannot change."""
 
     def __init__(self, variables: set[str]) -> None:
         self.variables = variables
@@ -188,6 +209,11 @@ class _Stores(_Statements):
             return [at(node, ast.Pass())]
         return self.visit_Assign(at(node, ast.Assign([node.target], node.value)))
 
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
+        check = ast.If(node.test, [ast.Pass()], [at(node, ast.Raise(error))])
+        return at(node, check if __debug__ else ast.Pass())
+
     def visit_Global(self, node: ast.stmt) -> ast.stmt:
         return at(node, ast.Pass())  # declared again at the start of the function
 
@@ -202,7 +228,8 @@ class _Blocks(_Statements):
         self.globals = globals_
         self.numbers = itertools.count(1)
         everywhere = reads(function)
-        self.assigned, self.temporaries = {}, {}
+        self.assigned: dict[ast.stmt, set[str]] = {}
+        self.temporaries: dict[ast.stmt, tuple[str, ...]] = {}
         for node in in_scope(function.body):
             if isinstance(node, ast.If | ast.For | ast.While):
                 names, within = bound([node]), reads(node)
@@ -271,6 +298,7 @@ def rewrite(function: Any) -> Any:
     globals_, nonlocals = _declared(function, ast.Global), _declared(function, ast.Nonlocal)
     arguments = bound([function.args])
     _Stores(bound(function.body) | arguments | nonlocals | globals_).generic_visit(function)
+    ast.fix_missing_locations(function)
     function.body = [expressions.visit(statement) for statement in function.body]
     blocks = _Blocks(function, globals_, globals_ | nonlocals)
     # An annotation makes a name local without giving it a value.

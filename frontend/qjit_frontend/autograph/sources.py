@@ -65,8 +65,8 @@ def _compile(node: Any, code: CodeType) -> CodeType:
     path = code.co_qualname.split(".")
     classes = [a for a, b in pairwise(path) if "<locals>" not in (a, b)]
     if classes and classes[-1].isidentifier():  # for the mangling of private names
-        body = ast.parse(f"class {classes[-1]}: pass").body
-        body[0].body = [statement]
+        wrapper: Any = ast.parse(f"class {classes[-1]}: pass").body[0]
+        wrapper.body, body = body, [wrapper]
         if classes[-1] not in code.co_freevars:
             body.insert(0, ast.Global([classes[-1]]))
     module = ast.Module([define("scope__", body, OPERATORS, *code.co_freevars)], [])

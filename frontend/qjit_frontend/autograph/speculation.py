@@ -5,14 +5,19 @@ body fails or meets something that means more in Python: a random number, a form
 is later code that needs a Python value from such a loop, the whole capture starts again.
 """
 
+import random
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+import numpy as np
 
 from qjit_frontend.tracing import capture_cache, setting
 
 SHORT = 256
 """A loop of at most this many iterations is cheap to unroll."""
+
+RANDOM_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 _LENGTHS: ContextVar[tuple[int, ...]] = ContextVar("lengths", default=())
 

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import Primitive
 from jax.interpreters import batching
 from xdsl.ir import SSAValue
 
 from qjit_frontend.classical.values import freeze, thaw
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.derivatives.primitive import make_transformable
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.host import call_for
 from qjit_frontend.source import current_line, refusal
 from qjit_frontend.tracing import Function, capturing, effect, is_capturing, name_of, trace
@@ -57,7 +57,8 @@ class PureCallback:
 
     def _stage(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten(freeze((args, kwargs)))
-        types, result_structure = jax.tree.flatten(self._results)
+        types = jax.tree.leaves(self._results)
+        result_structure: Any = jax.tree.structure(self._results)
         name, line = name_of(self._function), current_line()
 
         def on_host(*values: Any) -> list[np.ndarray]:
@@ -91,7 +92,7 @@ class PureCallback:
 
         def gradients(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
             found = backward(residuals, cotangent)
-            is_bare = len(args) == 1 and jax.tree.structure(found) == jax.tree.structure(args[0])
+            is_bare = len(args) == 1 and freeze(found).layout == freeze(args[0]).layout
             return (found,) if is_bare else tuple(found)
 
         function = jax.custom_vjp(wraps(self._function)(lambda *a: self._stage(*a, **kwargs)))
@@ -117,7 +118,7 @@ def pure_callback(callback_fn: Callable[..., Any], result_type: Any = None) -> P
     if result_type is None and (inspect.isfunction(callback_fn) or inspect.ismethod(callback_fn)):
         result_type = callback_fn.__annotations__.get("return")
         if isinstance(result_type, str):
-            result_type = eval(result_type, callback_fn.__globals__)
+            result_type = eval(result_type, inspect.unwrap(callback_fn).__globals__)
     if result_type is None:
         message = (
             f"The callback '{name_of(callback_fn)}' needs a result_type or a return annotation"
@@ -174,7 +175,7 @@ batching.primitive_batchers[assert_p] = lambda operands, _, message: (
 
 
 @rule("assert")
-def _assert(scope: Scope, equation: JaxprEqn, condition: SSAValue) -> Values:
+def _assert(scope: Scope, equation: Equation, condition: SSAValue) -> Values:
     if scope.translation.assertions:
         scope.b.op("runtime.assert", [condition], what=equation.params["message"])
     return []
@@ -219,10 +220,10 @@ def _on_device(function: Callable[..., Any], device: Any) -> Callable[..., Any]:
 
 
 @rule("accelerate")
-def _accelerate(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue | Values:
+def _accelerate(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
     function, device = equation.params["function"], equation.params["device"]
 
-    def primal(inner: Scope, equation: JaxprEqn, *values: SSAValue) -> Values:
+    def primal(inner: Scope, equation: Equation, *values: SSAValue) -> Values:
         what = f"'{function.name}' in XLA"
         return call_for(inner, equation, values, _on_device(function, device), what)
 

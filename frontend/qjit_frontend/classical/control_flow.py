@@ -136,6 +136,7 @@ def _run_first(
     cases: list[tuple[Any, Body]], default: Body | None, *args: Any, **kwargs: Any
 ) -> Any:
     """Calls the first function whose predicate holds, or else the default."""
+    quantum.dequeue((args, kwargs))
     staging = quantum.is_staging()
     undecided = []
     for number, (predicate, function) in enumerate(cases, 1):

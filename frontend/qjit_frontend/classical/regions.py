@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import Primitive
 from jax.interpreters import batching
 from xdsl.ir import SSAValue
 
@@ -19,7 +19,7 @@ from qjit_frontend import quantum
 from qjit_frontend.derivatives.primitive import batch_in_turn, make_transformable
 from qjit_frontend.lowering.control import choose, split, while_loop
 from qjit_frontend.lowering.conversion import convert
-from qjit_frontend.lowering.engine import Scope, rule, stored_dtype, type_of
+from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype, type_of
 from qjit_frontend.tracing import Function, trace
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
@@ -51,7 +51,7 @@ subroutine_p = _primitive("subroutine")
 """(arguments) -> the results of `function`. The optimiser may `inline` the call, or not."""
 
 
-def _run_as(scope: Scope, equation: JaxprEqn, function: Function, operands: Values) -> Values:
+def _run_as(scope: Scope, equation: Equation, function: Function, operands: Values) -> Values:
     """Translates a body, and promotes its results to the types of the equation's."""
     columns = scope.run(function, operands), function.out_avals, equation.params["results"]
     return [
@@ -79,7 +79,7 @@ def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | 
 
 
 @rule("for_loop")
-def _for_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _for_loop(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b = scope.b
     bounds, closure, inits = split(operands, 3, len(operands) - 3 - len(equation.outvars))
     start, stop, step = (Scalar(b, bound) for bound in bounds)
@@ -92,7 +92,7 @@ def _for_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
 
 @rule("while_loop")
-def _while_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _while_loop(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     test, body = equation.params["test"], equation.params["body"]
     counts = [len(function.inputs) - len(equation.outvars) for function in (test, body)]
     for_test, for_body, inits = split(operands, *counts)
@@ -105,7 +105,7 @@ def _while_loop(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values
 
 
 @rule("branch")
-def _branch(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _branch(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b, branches = scope.b, equation.params["branches"]
     predicates, *closures = split(
         operands, len(branches) - 1, *(len(f.inputs) for f in branches[:-1])
@@ -122,7 +122,7 @@ def _branch(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
 
 @rule("subroutine")
-def _subroutine(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _subroutine(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     function = equation.params["function"]
     register = [scope.register] if scope.register and quantum.has_gates(function.jaxpr) else []
 

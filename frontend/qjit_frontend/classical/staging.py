@@ -12,23 +12,13 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.tree_util import PyTreeDef
 
 from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
-from qjit_frontend.classical.values import freeze, promoted, thaw, truth
+from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
 from qjit_frontend.source import refusal
 from qjit_frontend.tracing import Traced, trace
 
 _INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
-
-
-def _path(structure: PyTreeDef, leaf: int) -> str:
-    paths = jax.tree.leaves_with_path(structure.unflatten(range(structure.num_leaves)))
-    return jax.tree_util.keystr(paths[leaf][0])
-
-
-def _outline(structure: PyTreeDef) -> str:
-    return str(structure).removeprefix("PyTreeDef(").removesuffix(")")
 
 
 def _trace_body(
@@ -45,12 +35,12 @@ def _trace_body(
         return freeze(body(*values[: len(leading)], thaw(structure, values[len(leading) :])))
 
     def describe(leaf: int) -> str:
-        return f"The value {_path(structure, leaf)} that a loop carries".replace("  ", " ")
+        return f"The value {layout_of(structure).path(leaf)} that a loop carries".replace("  ", " ")
 
     while True:
         traced = trace(flat, [*leading, *avals], "body")
         if traced.out_tree != structure:
-            given, returned = _outline(structure), _outline(traced.out_tree)
+            given, returned = layout_of(structure), layout_of(traced.out_tree)
             raise refusal(f"A loop's body takes {given} but returns {returned}", TypeError)
         pairs = enumerate(zip(avals, traced.function.out_avals, strict=True))
         wider = [promoted(pair, partial(describe, leaf)) for leaf, pair in pairs]
@@ -105,11 +95,11 @@ def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any
     structure = branches[0].out_tree
     for other in branches:
         if other.out_tree != structure:
-            found = f"{_outline(structure)} and {_outline(other.out_tree)}"
+            found = f"{layout_of(structure)} and {layout_of(other.out_tree)}"
             raise refusal(f"All branches must return the same structure, not {found}", TypeError)
 
     def describe(leaf: int) -> str:
-        return f"The result {_path(structure, leaf)} of a branch".replace("  ", " ")
+        return f"The result {layout_of(structure).path(leaf)} of a branch".replace("  ", " ")
 
     functions = tuple(branch.function for branch in branches)
     columns = enumerate(zip(*(function.out_avals for function in functions), strict=True))

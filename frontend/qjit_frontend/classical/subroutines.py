@@ -12,7 +12,7 @@ import numpy as np
 
 from qjit_frontend import quantum
 from qjit_frontend.classical.regions import call
-from qjit_frontend.classical.values import Static, freeze, thaw, without_gates
+from qjit_frontend.classical.values import freeze, thaw, without_gates
 from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import refusal
 from qjit_frontend.tracing import capture_cache, converted, name_of, trace
@@ -43,7 +43,7 @@ def _read_only_cells(function: Callable[..., Any]) -> list[Any]:
 
 def _closed_over(cells: Sequence[Any]) -> list[Any]:
     """The numbers and arrays that the cells hold. If one is replaced, a trace is out of date."""
-    found = []
+    found: list[Any] = []
     for cell in cells:
         with suppress(ValueError, TypeError):  # an empty cell, or a dict that cannot be sorted
             value = cell.cell_contents
@@ -56,16 +56,15 @@ def _closed_over(cells: Sequence[Any]) -> list[Any]:
     return found
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     return id(value) if isinstance(value, jax.Array | np.ndarray) else (type(value), value)
 
 
 def _static_key(value: Any) -> Hashable:
-    leaves, structure = jax.tree.flatten(value)
-    return structure, *(
-        (leaf.shape, leaf.dtype, leaf.tobytes()) if isinstance(leaf, np.ndarray) else Static(leaf)
-        for leaf in (np.asarray(x) if isinstance(x, jax.Array) else x for x in leaves)
-    )
+    frozen = freeze(value)
+    arrays = map(np.asarray, frozen.numbers)
+    contents = [(x.shape, x.dtype, x.tobytes() if x.dtype != object else x.item()) for x in arrays]
+    return frozen.layout, *map(type, frozen.numbers), *contents
 
 
 def subroutine(
@@ -108,7 +107,7 @@ def subroutine(
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         fixed = {name: value for name, value in bound.arguments.items() if name in static}
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(fixed)):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in freeze(fixed).numbers):
             raise refusal(f"A static argument of '{name_of(fn)}' is known only at run time")
         varying = {name: value for name, value in bound.arguments.items() if name not in static}
         leaves, structure = jax.tree.flatten(freeze(varying))

@@ -1,14 +1,16 @@
 """The Python values that pass in and out of staged code, and their types."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray, Tracer
-from jax.tree_util import PyTreeDef
+from pennylane.measurements import MeasurementProcess
 from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
 
@@ -19,10 +21,15 @@ _NUMERIC = (jax.Array, Tracer, np.ndarray, np.number, np.bool_, int, float, comp
 
 
 def is_numeric(value: Any) -> bool:
-    return isinstance(value, _NUMERIC)
+    """Whether it may be traced. A member of an enum is more than its number."""
+    return isinstance(value, _NUMERIC) and not isinstance(value, Enum)
 
 
-@jax.tree_util.register_static
+def _is_opaque(node: Any) -> bool:
+    """PennyLane's objects are pytrees, but a copy is queued again and is no longer the original."""
+    return isinstance(node, Operator | MeasurementProcess)
+
+
 @dataclass(frozen=True, eq=False)
 class Static:
     """A value such as a string, kept in the structure of a pytree instead of among its leaves."""
@@ -32,7 +39,9 @@ class Static:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Static) or type(self.value) is not type(other.value):
             return False
-        return self.value is other.value or (self.value == other.value) is True
+        if self.value is other.value:
+            return True
+        return not _is_opaque(self.value) and (self.value == other.value) is True
 
     def __hash__(self) -> int:
         return hash(type(self.value))
@@ -41,18 +50,52 @@ class Static:
         return repr(self.value)
 
 
-def freeze(tree: Any) -> Any:
-    """The pytree with only numbers and arrays as its leaves."""
-    return jax.tree.map(lambda leaf: leaf if is_numeric(leaf) else Static(leaf), tree)
+class Layout(NamedTuple):
+    """All of a pytree but its numbers and arrays."""
+
+    structure: Any
+    others: tuple[Static | None, ...]
+    """For each leaf its value, or None where it is numeric."""
+
+    def fill(self, numbers: Iterable[Any]) -> Any:
+        remaining = iter(numbers)
+        return self.structure.unflatten([x.value if x else next(remaining) for x in self.others])
+
+    def path(self, number: int) -> str:
+        """The way to one of the numeric leaves, such as `[0]['w']`."""
+        leaves = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.others))))
+        paths = [path for path, k in leaves if self.others[k] is None]
+        return jax.tree_util.keystr(paths[number])
+
+    def __str__(self) -> str:
+        others = iter(self.others)
+        text = str(self.structure).removeprefix("PyTreeDef(").removesuffix(")")
+        return re.sub(r"\*", lambda _: str(next(others, None) or "array"), text)
 
 
-def thaw(structure: PyTreeDef, leaves: Sequence[Any]) -> Any:
-    """Puts together a pytree that was frozen and flattened."""
-    return jax.tree.map(
-        lambda leaf: leaf.value if isinstance(leaf, Static) else leaf,
-        structure.unflatten(leaves),
-        is_leaf=lambda node: isinstance(node, Static),
-    )
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Frozen:
+    """A pytree whose leaves are the numbers and arrays of another."""
+
+    numbers: list[Any]
+    layout: Layout = field(metadata={"static": True})
+
+
+def freeze(tree: Any) -> Frozen:
+    leaves, structure = jax.tree.flatten(tree, is_leaf=_is_opaque)
+    others = tuple(None if is_numeric(leaf) else Static(leaf) for leaf in leaves)
+    return Frozen(list(filter(is_numeric, leaves)), Layout(structure, others))
+
+
+def layout_of(frozen: Any) -> Layout:
+    """The layout in the structure of a `Frozen`."""
+    return frozen.unflatten([None] * frozen.num_leaves).layout
+
+
+def thaw(frozen: Any, numbers: Iterable[Any]) -> Any:
+    """Puts together a pytree that was frozen, given the structure of its `Frozen`."""
+    return layout_of(frozen).fill(numbers)
 
 
 def _outcome(value: Any) -> Any:
@@ -66,16 +109,10 @@ def _outcome(value: Any) -> Any:
 
 def without_gates(result: Any) -> Any:
     """What a body returns, but for operators: `lambda: qml.X(0)` is there to apply a gate."""
-
-    def is_gate(node: Any) -> bool:
-        return isinstance(node, Operator)
-
-    leaves = jax.tree.leaves(result, is_leaf=is_gate)
-    if leaves and all(map(is_gate, leaves)):
-        return None
-    return jax.tree.map(
-        lambda leaf: None if is_gate(leaf) else _outcome(leaf), result, is_leaf=is_gate
-    )
+    structure: Any
+    leaves, structure = jax.tree.flatten(result, is_leaf=_is_opaque)
+    kept = [None if isinstance(leaf, Operator) else _outcome(leaf) for leaf in leaves]
+    return None if leaves and all(leaf is None for leaf in kept) else structure.unflatten(kept)
 
 
 def promoted(avals: Sequence[Any], describe: Callable[[], str]) -> ShapedArray:

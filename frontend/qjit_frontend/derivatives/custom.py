@@ -12,13 +12,13 @@ from functools import partial, wraps
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Literal
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.primitive import Positions, inexact_positions
-from qjit_frontend.lowering.engine import Rule, Scope, type_of
-from qjit_frontend.tracing import Function, abstract, rebind, trace
+from qjit_frontend.lowering.engine import Equation, Rule, Scope, type_of
+from qjit_frontend.tracing import Function, abstract, rebind, trace, variable_of
 from qjit_passes.ir.attributes import Symbol, set_attributes
 from qjit_passes.ir.builder import Values
 
@@ -33,8 +33,28 @@ class _Rules:
         avals: list[Any],
         wrt: Positions,
         of: Positions,
+        closed_over: dict[Any, int],
     ) -> None:
+        """`closed_over` has the argument that each variable of an outer trace has become."""
         self.name, self.function, self.avals, self.wrt, self.of = name, function, avals, wrt, of
+        self.closed_over = closed_over
+
+    def _trace(self, rule: Callable[..., Any], avals: Sequence[Any], role: str) -> Function:
+        """A rule whose first arguments are the function's, from which it gets what it closes over.
+
+        A user's rule runs only now, when the traces of those values have long ended.
+        """
+        traced = trace(rule, avals, f"{self.name}.{role}")
+        if not traced.closure:
+            return traced.function
+        sources = [self.closed_over.get(variable_of(value), -1) for value in traced.closure]
+        if -1 in sources:
+            raise TypeError("its rule closes over a traced value; pass that as an argument")
+
+        def closed(*values: Any) -> Any:
+            return traced.function(*(values[i] for i in sources), *values)
+
+        return trace(closed, avals, traced.function.name).function
 
     def _of_varied(self, arguments: Sequence[Any], *varied: Any) -> tuple[list[Any], list[Any]]:
         chosen = dict(zip(self.wrt, varied, strict=True))
@@ -50,7 +70,7 @@ class _Rules:
             return push(values[: len(self.avals)], values[len(self.avals) :])
 
         avals = [*self.avals, *(self.avals[i] for i in self.wrt)]
-        return {"jvp": trace(flat, avals, f"{self.name}.jvp").function}
+        return {"jvp": self._trace(flat, avals, "jvp")}
 
     def jvp(self) -> dict[str, Function]:
         def push(arguments: Sequence[Any], tangents: Sequence[Any]) -> Any:
@@ -71,20 +91,22 @@ class _Rules:
 
     def vjp(self) -> dict[str, Function]:
         found: dict[str, Any] = {}
+        fixed = max(self.closed_over.values(), default=-1) + 1
 
         def forward(*arguments: Any) -> Any:
             chosen, pullback, results = self._pullback(arguments)
             residuals, found["tree"] = jax.tree.flatten(pullback)
+            residuals = [*arguments[:fixed], *residuals]
             found["avals"] = [abstract(value) for value in (*residuals, *chosen)]
             return results, residuals
 
         def backward(*values: Any) -> Any:
-            count = found["tree"].num_leaves
-            return found["tree"].unflatten(values[:count])(list(values[count:]))
+            count = fixed + found["tree"].num_leaves
+            return found["tree"].unflatten(values[fixed:count])(list(values[count:]))
 
         return {
-            "forward": trace(forward, self.avals, f"{self.name}.forward").function,
-            "backward": trace(backward, found["avals"], f"{self.name}.backward").function,
+            "forward": self._trace(forward, self.avals, "forward"),
+            "backward": self._trace(backward, found["avals"], "backward"),
         }
 
 
@@ -107,7 +129,7 @@ def _attach(
 
 def call_with_rules(
     scope: Scope,
-    equation: JaxprEqn,
+    equation: Equation,
     operands: Values,
     primal: Rule,
     model: Callable[..., Sequence[Any]] | None = None,
@@ -138,7 +160,14 @@ def call_with_rules(
         set_attributes(function, wrt=wrt, of=of)
         if not _is_from_jax(equation):
             set_attributes(function, user_rule=True)
-        rules = _Rules(name, model or partial(rebind, equation), avals, wrt, of)
+        rules = _Rules(
+            name,
+            model or partial(rebind, equation),
+            avals,
+            wrt,
+            of,
+            _closed_over(scope, equation.invars[:fixed]),
+        )
         is_custom_vjp = name == "custom_vjp_call"
         jvp = rules.jvp_by_transposing if is_custom_vjp else rules.jvp
         _attach(scope, function, "jvp", jvp, adapt)
@@ -146,7 +175,17 @@ def call_with_rules(
     return scope.b.call(function, operands)
 
 
-def _is_from_jax(equation: JaxprEqn) -> bool:
+def _closed_over(scope: Scope, atoms: Sequence[Any]) -> dict[Any, int]:
+    """The position of each variable, under its own name and those that it had in outer traces."""
+    positions = {}
+    for position, atom in enumerate(atoms):
+        while atom is not None and not isinstance(atom, Literal):
+            positions[atom] = position
+            atom = scope.translation.origins.get(atom)
+    return positions
+
+
+def _is_from_jax(equation: Equation) -> bool:
     """Whether the rule is JAX's own, as for a primitive or `jax.nn.relu`, and so is exact."""
     if not equation.primitive.name.startswith("custom_"):
         return not equation.primitive.name.endswith("callback")
@@ -155,7 +194,7 @@ def _is_from_jax(equation: JaxprEqn) -> bool:
     return body is None or (file or "").startswith(os.path.join(jax.__path__[0], ""))
 
 
-def _key(equation: JaxprEqn, wrt: Positions) -> Any:
+def _key(equation: Equation, wrt: Positions) -> Any:
     """Equations that are the same but for their operands share one function."""
     key = (equation.primitive, *equation.params.items(), *(a.aval for a in equation.invars), wrt)
     try:
@@ -169,7 +208,7 @@ def rules_from_jax(primal: Rule) -> Rule:
     """Decorates a lowering rule, so that its derivatives are JAX's for that primitive."""
 
     @wraps(primal)
-    def lower(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue | Values:
+    def lower(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
         return call_with_rules(scope, equation, operands, primal)
 
     return lower

@@ -9,13 +9,12 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index
-from qjit_frontend.lowering.engine import Scope, rule, type_of
+from qjit_frontend.lowering.engine import Equation, Scope, rule, type_of
 from qjit_frontend.lowering.parallel import outline_batch, suits_threads
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.attributes import constant_value, set_attributes
@@ -35,33 +34,33 @@ def split(values: Sequence[Any], *counts: int) -> list[list[Any]]:
 
 
 @rule("jit", "call", "closed_call", "eval_jaxpr", "composite", "custom_vmap_call")
-def _inline(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _inline(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     params = equation.params
     key = next(key for key in ("jaxpr", "call_jaxpr", "call") if key in params)
     return scope.run(params[key], operands)
 
 
 @rule("custom_jvp_call", "custom_vjp_call")
-def _custom_call(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue | Values:
-    def primal(inner: Scope, equation: JaxprEqn, *values: SSAValue) -> Values:
+def _custom_call(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
+    def primal(inner: Scope, equation: Equation, *values: SSAValue) -> Values:
         return _inline(replace(inner, order=0), equation, *values)  # type: ignore[return-value]
 
     return call_with_rules(scope, equation, operands, primal)
 
 
 @rule("call_hi_primitive")
-def _expanded(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue | Values:
+def _expanded(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
     """A primitive that JAX itself defines by others."""
 
-    def primal(inner: Scope, equation: JaxprEqn, *values: SSAValue) -> Values:
-        expand = partial(equation.primitive.to_lojax, **equation.params)  # type: ignore[attr-defined]
+    def primal(inner: Scope, equation: Equation, *values: SSAValue) -> Values:
+        expand = partial(equation.primitive.to_lojax, **equation.params)
         return replace(inner, order=0).inline(expand, [a.aval for a in equation.invars], values)
 
     return call_with_rules(scope, equation, operands, primal)
 
 
 @rule("remat2")
-def _checkpoint(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _checkpoint(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     function = Function.of(equation.params["jaxpr"], "checkpoint")
     if not scope.order or (scope.register is not None and equation.effects):
         return scope.run(function, operands)
@@ -82,7 +81,7 @@ def _for_cpu(platforms: Sequence[Sequence[str] | None]) -> int:
 
 
 @rule("platform_index")
-def _platform_index(scope: Scope, equation: JaxprEqn) -> SSAValue:
+def _platform_index(scope: Scope, equation: Equation) -> SSAValue:
     return scope.constant(_for_cpu(equation.params["platforms"]), equation.outvars[0].aval)
 
 
@@ -101,7 +100,7 @@ def choose(b: Builder, index: SSAValue, cases: Sequence[Callable[[], Values]]) -
 
 
 @rule("cond")
-def _cond(scope: Scope, equation: JaxprEqn, index: SSAValue, *operands: SSAValue) -> Values:
+def _cond(scope: Scope, equation: Equation, index: SSAValue, *operands: SSAValue) -> Values:
     cases = [partial(scope.run, branch, operands) for branch in equation.params["branches"]]
     if platforms := equation.params.get("branches_platforms"):
         return cases[_for_cpu(platforms)]()
@@ -119,7 +118,7 @@ def while_loop(
 
 
 @rule("while")
-def _while(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _while(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b, params = scope.b, equation.params
     for_test, for_body, inits = split(operands, params["cond_nconsts"], params["body_nconsts"])
     (verdict,) = params["cond_jaxpr"].out_avals
@@ -157,7 +156,7 @@ def scan_counts(params: dict[str, Any]) -> list[int]:
 
 
 @rule("scan")
-def _scan(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _scan(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b, params = scope.b, equation.params
     constants, inits, inputs = split(operands, *scan_counts(params))
     item = None if inits else outline_batch(scope, equation)

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.lowering.arrays import Index, element, from_indices, mapped
-from qjit_frontend.lowering.engine import Scope, rule, stored_dtype
+from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
@@ -84,13 +83,13 @@ def bitcast(x: Scalar, target: Any) -> Scalar:
 
 
 @rule("convert_element_type")
-def _convert_element_type(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _convert_element_type(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     source, target = (stored_dtype(a.aval) for a in (*equation.invars, *equation.outvars))
     return convert(scope.b, array, source, target)
 
 
 @rule("bitcast_convert_type", "random_wrap", "random_unwrap")
-def _bitcast_convert_type(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _bitcast_convert_type(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     """Between sizes, the narrow side has one more axis, with the low bits first."""
     b, shape = scope.b, equation.outvars[0].aval.shape
     source, target = (stored_dtype(a.aval) for a in (*equation.invars, *equation.outvars))
@@ -115,7 +114,7 @@ def _bitcast_convert_type(scope: Scope, equation: JaxprEqn, array: SSAValue) -> 
 
 
 @rule("reduce_precision")
-def _reduce_precision(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Values:
+def _reduce_precision(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
     """Rounds to fewer bits, ties to even; what is then subnormal becomes zero."""
     dtype, params = equation.outvars[0].aval.dtype, equation.params
     info = np.finfo(dtype)

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering import complex_functions
 from qjit_frontend.lowering.arrays import mapped, stop_gradient, stopped
 from qjit_frontend.lowering.conversion import bitcast, cast, convert
-from qjit_frontend.lowering.engine import RULES, Scope, rule, stored_dtype
+from qjit_frontend.lowering.engine import RULES, Equation, Scope, rule, stored_dtype
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
@@ -237,7 +236,7 @@ def formula_for(name: str, aval: Any) -> Formula:
     return FORMULAS[name, stored_dtype(aval).kind]
 
 
-def by_formula(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
+def by_formula(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue:
     name, aval = equation.primitive.name, equation.invars[0].aval
     if equation.params.get("out_dtype") is not None:
         aval = equation.outvars[0].aval
@@ -253,14 +252,14 @@ RULES.update(dict.fromkeys(_TABLE, by_formula))
 
 
 @rule("sign")
-def _sign(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Values:
+def _sign(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
     """Versions of JAX differ on whether the sign of a complex number has a derivative."""
     is_complex = equation.outvars[0].aval.dtype.kind == "c"
     return (rules_from_jax(by_formula) if is_complex else by_formula)(scope, equation, array)
 
 
 @rule("integer_pow")
-def _integer_pow(scope: Scope, equation: JaxprEqn, base: SSAValue) -> SSAValue:
+def _integer_pow(scope: Scope, equation: Equation, base: SSAValue) -> SSAValue:
     exponent = equation.params["y"]
 
     def power(x: Scalar) -> Scalar:
@@ -276,7 +275,7 @@ def _integer_pow(scope: Scope, equation: JaxprEqn, base: SSAValue) -> SSAValue:
 
 
 @rule("pow")
-def _pow(scope: Scope, equation: JaxprEqn, base: SSAValue, exponent: SSAValue) -> SSAValue:
+def _pow(scope: Scope, equation: Equation, base: SSAValue, exponent: SSAValue) -> SSAValue:
     dtype, given = (atom.aval.dtype for atom in equation.invars)
 
     def power(x: Scalar, y: Scalar) -> Scalar:
@@ -288,13 +287,13 @@ def _pow(scope: Scope, equation: JaxprEqn, base: SSAValue, exponent: SSAValue) -
 
 
 @rule("round")
-def _round(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _round(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     away = equation.params["rounding_method"] == lax.RoundingMethod.AWAY_FROM_ZERO
     return mapped(scope.b, _function("round" if away else "roundeven"), array)
 
 
 @rule("clamp")
-def _clamp(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
+def _clamp(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue:
     aval = equation.outvars[0].aval
 
     def clamp(low: Scalar, x: Scalar, high: Scalar) -> Scalar:
@@ -309,7 +308,7 @@ def _clamp(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
 
 
 @rule("select_n")
-def _select_n(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
+def _select_n(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue:
     dtype = equation.invars[0].aval.dtype
 
     def select(which: Scalar, chosen: Scalar, *others: Scalar) -> Scalar:
@@ -322,5 +321,5 @@ def _select_n(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue
 
 
 @rule("stop_gradient")
-def _stop_gradient(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _stop_gradient(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     return stop_gradient(scope, array)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Literal
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
@@ -25,6 +25,9 @@ from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.module import Functions
 from qjit_passes.ir.types import element_type, value_type
 from qjit_runtime.errors import CompileError
+
+Equation: TypeAlias = Any
+"""A `JaxprEqn`. JAX declares its values as abstract, but here they all have shapes and dtypes."""
 
 Rule = Callable[..., SSAValue | Values]
 """`rule(scope, equation, *operands)` gives the equation's result, or its results."""
@@ -73,7 +76,8 @@ def to_stored(value: Any, aval: Any) -> np.ndarray:
 def from_stored(data: np.ndarray, aval: Any) -> Any:
     """Undoes `to_stored`."""
     if is_key(aval):
-        return jax.random.wrap_key_data(data.reshape(*aval.shape, 1).view(np.uint32))
+        words: Any = data.reshape(*aval.shape, 1).view(np.uint32)
+        return jax.random.wrap_key_data(words)
     return np.zeros(aval.shape, aval.dtype) if aval.dtype == jax.dtypes.float0 else data
 
 
@@ -82,15 +86,20 @@ def type_of(aval: Any) -> Attribute:
     return value_type(aval.shape, dtype)
 
 
-def _needed(jaxpr: Any) -> list[JaxprEqn]:
-    """The equations that have an effect, or on which a result depends."""
+def _needed(jaxpr: Any) -> list[tuple[Equation, bool]]:
+    """The equations that have an effect or lead to a result, and whether a derivative may too."""
     live = {id(atom) for atom in jaxpr.outvars}
+    varying = set(live)
     kept = []
     for equation in reversed(jaxpr.eqns):
-        outputs = equation.outvars
-        if equation.effects or not outputs or not live.isdisjoint(map(id, outputs)):
-            kept.append(equation)
+        results = list(map(id, equation.outvars))
+        is_root = bool(equation.effects) or not results
+        if is_root or not live.isdisjoint(results):
+            matters = is_root or not varying.isdisjoint(results)
+            kept.append((equation, matters))
             live.update(map(id, equation.invars))
+            if matters and equation.primitive.name != "stop_gradient":
+                varying.update(map(id, equation.invars))
     return kept[::-1]
 
 
@@ -103,6 +112,8 @@ class Translation:
     """The `Callback`s that `runtime.callback` ops refer to by position."""
     assertions: bool = True
     lowered: dict[Hashable, FuncOp] = field(default_factory=dict)
+    origins: dict[Any, Any] = field(default_factory=dict)
+    """The `Function.origins` of all that has been translated."""
 
 
 @dataclass
@@ -141,23 +152,25 @@ class Scope:
                 known[atom] = self.constant(constants[atom], atom.aval)
             return known[atom]
 
+        self.translation.origins.update(function.origins)
         outer = self.line, self.b.location
-        for equation in _needed(jaxpr):
+        for equation, is_differentiated in _needed(jaxpr):
             self._locate(equation, outer[0])
             try:
-                results = self._apply(equation, read)
+                scope = self if is_differentiated else replace(self, order=0)
+                results = scope._apply(equation, read)
             except CompileError as error:
                 raise with_line(error, self.line) from error.__cause__
             known.update(zip(equation.outvars, results, strict=True))
         self.line, self.b.location = outer
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _locate(self, equation: JaxprEqn, fallback: Line | None) -> None:
+    def _locate(self, equation: Equation, fallback: Line | None) -> None:
         self.line = line_in(equation.source_info.traceback) or fallback
         if self.line is not None:
             self.b.location = location(self.line)
 
-    def _apply(self, equation: JaxprEqn, read: Callable[[Any], SSAValue]) -> Values:
+    def _apply(self, equation: Equation, read: Callable[[Any], SSAValue]) -> Values:
         avals = [variable.aval for variable in equation.outvars]
         types = [type_of(aval) for aval in avals]
         if avals and not equation.effects and all(0 in aval.shape for aval in avals):

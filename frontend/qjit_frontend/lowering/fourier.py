@@ -9,10 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_passes.ir.builder import Values
 
 _RADIX = 32
@@ -61,7 +60,7 @@ def _along(x: Any, axis: int, sign: int) -> Any:
 
 
 @rule("fft")
-def _fft(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+def _fft(scope: Scope, equation: Equation, array: SSAValue) -> Values:
     kind, lengths = equation.params["fft_type"], equation.params["fft_lengths"]
     sign = 1 if kind in (lax.FftType.IFFT, lax.FftType.IRFFT) else -1
 

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering.engine import (
     ANY_OTHER,
+    Equation,
     Scope,
     from_stored,
     rule,
@@ -55,7 +55,7 @@ def call_host(
 
 def call_for(
     scope: Scope,
-    equation: JaxprEqn,
+    equation: Equation,
     operands: Values,
     function: Callable[..., Any],
     what: str,
@@ -69,7 +69,7 @@ def call_for(
 
 
 @rule("pure_callback", "io_callback", "debug_callback")
-def _callback(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _callback(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     callback, line = equation.params["callback"], scope.line
     name = name_of(getattr(callback, "callback_func", callback))
     expected = [(variable.aval.shape, variable.aval.dtype) for variable in equation.outvars]
@@ -90,14 +90,14 @@ def _show(types: Sequence[tuple[Sequence[int], Any]]) -> str:
 
 
 @rule("debug_print")
-def _debug_print(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _debug_print(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     show = partial(equation.primitive.impl, **equation.params)
     return call_for(scope, equation, operands, show, "jax.debug.print")
 
 
 @rule(ANY_OTHER)
 @rules_from_jax
-def through_xla(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def through_xla(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     """Runs one primitive in XLA. It is compiled at its first call, and refused now if XLA would."""
     name = equation.primitive.name
     function = jax.jit(partial(rebind, equation))

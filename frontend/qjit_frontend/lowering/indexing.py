@@ -11,7 +11,6 @@ from operator import and_
 from typing import Any
 
 from jax import lax
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
@@ -19,7 +18,7 @@ from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, element, mapped, read_window, write_window
 from qjit_frontend.lowering.conversion import to_index
 from qjit_frontend.lowering.elementwise import formula_for
-from qjit_frontend.lowering.engine import RULES, Scope, is_key, rule
+from qjit_frontend.lowering.engine import RULES, Equation, Scope, is_key, rule
 from qjit_frontend.lowering.reductions import apply_scalar_function
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.builder import Builder, Values
@@ -33,7 +32,7 @@ def _clamp(index: Index, last: int) -> Index:
     return index.apply("max", 0).apply("min", last) if last else 0
 
 
-def _starts(b: Builder, equation: JaxprEqn, indices: Values, window: Sequence[int]) -> list[Index]:
+def _starts(b: Builder, equation: Equation, indices: Values, window: Sequence[int]) -> list[Index]:
     """Where the window of a dynamic slice starts: it is moved so that it fits."""
     atoms = equation.invars[len(equation.invars) - len(indices) :]
     columns = indices, atoms, equation.invars[0].aval.shape, window
@@ -44,14 +43,14 @@ def _starts(b: Builder, equation: JaxprEqn, indices: Values, window: Sequence[in
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(scope: Scope, equation: JaxprEqn, array: SSAValue, *at: SSAValue) -> SSAValue:
+def _dynamic_slice(scope: Scope, equation: Equation, array: SSAValue, *at: SSAValue) -> SSAValue:
     window = equation.outvars[0].aval.shape
     return read_window(scope.b, array, _starts(scope.b, equation, at, window), window)
 
 
 @rule("dynamic_update_slice")
 def _dynamic_update_slice(
-    scope: Scope, equation: JaxprEqn, array: SSAValue, update: SSAValue, *at: SSAValue
+    scope: Scope, equation: Equation, array: SSAValue, update: SSAValue, *at: SSAValue
 ) -> SSAValue:
     return write_window(scope.b, update, array, _starts(scope.b, equation, at, shape_of(update)))
 
@@ -62,7 +61,7 @@ class _Windows:
     def __init__(
         self,
         b: Builder,
-        equation: JaxprEqn,
+        equation: Equation,
         indices: SSAValue,
         window: Sequence[int],
         indexed: Sequence[int],
@@ -90,7 +89,7 @@ class _Windows:
 
 
 @rule("gather")
-def _gather(scope: Scope, equation: JaxprEqn, array: SSAValue, indices: SSAValue) -> SSAValue:
+def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue) -> SSAValue:
     b, params, aval = scope.b, equation.params, equation.outvars[0].aval
     numbers = params["dimension_numbers"]
     batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
@@ -119,7 +118,7 @@ def _gather(scope: Scope, equation: JaxprEqn, array: SSAValue, indices: SSAValue
     return arrays.from_indices(b, aval.shape, read)
 
 
-def _combiner(scope: Scope, equation: JaxprEqn) -> Callable[[SSAValue, SSAValue], SSAValue] | None:
+def _combiner(scope: Scope, equation: Equation) -> Callable[[SSAValue, SSAValue], SSAValue] | None:
     """How a scatter makes a window from the old one and the update; None if it overwrites."""
     operation = equation.primitive.name.replace("_", "-").partition("-")[2]
     if operation:
@@ -133,7 +132,7 @@ def _combiner(scope: Scope, equation: JaxprEqn) -> Callable[[SSAValue, SSAValue]
 
 
 def _scatter(
-    scope: Scope, equation: JaxprEqn, array: SSAValue, indices: SSAValue, updates: SSAValue
+    scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue, updates: SSAValue
 ) -> SSAValue:
     """Updates the windows in order, so the last of several writes to an element stays."""
     if size_of(updates) == 0:

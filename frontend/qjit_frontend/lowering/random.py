@@ -10,14 +10,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 from jax.extend.random import threefry_prng_impl
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, mapped
 from qjit_frontend.lowering.conversion import cast, from_index
-from qjit_frontend.lowering.engine import Rule, Scope, rule
+from qjit_frontend.lowering.engine import Equation, Rule, Scope, rule
+from qjit_frontend.lowering.host import through_xla
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
 
@@ -53,13 +53,13 @@ def _hash(key: Scalar, counter: Scalar) -> Words:
 def _counter(b: Builder, indices: Sequence[Index], shape: Sequence[int]) -> Scalar:
     """The number of an element in row-major order."""
     steps = [arrays.times(i, math.prod(shape[axis + 1 :])) for axis, i in enumerate(indices)]
-    return from_index(b, reduce(arrays.plus, steps, 0), np.uint64)
+    return from_index(b, reduce(arrays.plus, steps or [0]), np.uint64)
 
 
 def shared(lower: Rule) -> Rule:
     """Makes a rule's code a function, one for each type: the hash is over a hundred ops."""
 
-    def call(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    def call(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
         def body(inner: Scope, *values: SSAValue) -> Values:
             results = lower(inner, equation, *values)
             return [results] if isinstance(results, SSAValue) else results
@@ -73,7 +73,7 @@ def shared(lower: Rule) -> Rule:
 
 
 @rule("random_seed")
-def _seed(scope: Scope, equation: JaxprEqn, seeds: SSAValue) -> SSAValue:
+def _seed(scope: Scope, equation: Equation, seeds: SSAValue) -> SSAValue:
     dtype = equation.invars[0].aval.dtype
 
     def key(seed: Scalar) -> Scalar:
@@ -87,7 +87,7 @@ def _seed(scope: Scope, equation: JaxprEqn, seeds: SSAValue) -> SSAValue:
 
 @rule("random_fold_in")
 @shared
-def _fold_in(scope: Scope, equation: JaxprEqn, keys: SSAValue, data: SSAValue) -> SSAValue:
+def _fold_in(scope: Scope, equation: Equation, keys: SSAValue, data: SSAValue) -> SSAValue:
     dtype = equation.invars[1].aval.dtype
 
     def fold_in(key: Scalar, x: Scalar) -> Scalar:
@@ -104,7 +104,7 @@ def for_each_key(function: Callable[..., Any], keys: Any) -> Callable[..., Any]:
 
 def _draw(
     scope: Scope,
-    equation: JaxprEqn,
+    equation: Equation,
     keys: SSAValue,
     finish: Callable[[Scalar, Scalar], Scalar],
     legacy: Callable[[Any], Any],
@@ -124,7 +124,7 @@ def _draw(
 
 @rule("random_split")
 @shared
-def _split(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
+def _split(scope: Scope, equation: Equation, keys: SSAValue) -> SSAValue:
     def legacy(key: Any) -> Any:
         return jax.random.wrap_key_data(threefry_prng_impl.split(key, equation.params["shape"]))
 
@@ -133,7 +133,9 @@ def _split(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
 
 @rule("random_bits")
 @shared
-def _bits(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
+def _bits(scope: Scope, equation: Equation, keys: SSAValue) -> SSAValue | Values:
+    if len(equation.outvars) > 1:  # several streams, as JAX 0.12 draws for mode="highest"
+        return through_xla(scope, equation, keys)
     width, shape = equation.params["bit_width"], equation.params["shape"]
 
     def finish(x: Scalar, y: Scalar) -> Scalar:
@@ -146,7 +148,7 @@ def _bits(scope: Scope, equation: JaxprEqn, keys: SSAValue) -> SSAValue:
 
 @rule("threefry2x32")
 @shared
-def _threefry2x32(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _threefry2x32(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     both = mapped(scope.b, lambda k, m, x, y: _joined(*_threefry((k, m), (x, y))), *operands)
     return [mapped(scope.b, partial(_word, k), both) for k in (0, 1)]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
@@ -15,7 +14,7 @@ from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, element, mapped, reshape, stopped
 from qjit_frontend.lowering.conversion import convert, from_index
 from qjit_frontend.lowering.elementwise import FORMULAS, Formula, formula_for
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
@@ -58,7 +57,7 @@ def _kept(array: SSAValue, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(len(shape_of(array))) if axis not in axes]
 
 
-def _reduce(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _reduce(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     b, aval, axes = scope.b, equation.outvars[0].aval, equation.params["axes"]
     name = equation.primitive.name.removeprefix("reduce_")
     operation = _OPERATIONS.get(name, name)
@@ -77,7 +76,7 @@ rule("reduce_prod")(rules_from_jax(_reduce))
 
 
 @rule("reduce_max", "reduce_min")
-def _extreme(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Values:
+def _extreme(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
     """The derivative is the mean of those of the elements that tie."""
     b, kind = scope.b, equation.outvars[0].aval.dtype.kind
     if not scope.order or kind != "f" or not equation.params["axes"]:
@@ -101,7 +100,7 @@ def _extreme(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue | Va
 
 
 @rule("argmax", "argmin")
-def _position_of_extreme(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _position_of_extreme(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     """The first of the extremes; a NaN beats every number."""
     b, dtype, (axis,) = scope.b, equation.invars[0].aval.dtype, equation.params["axes"]
     operation = equation.primitive.name.removeprefix("arg")
@@ -137,7 +136,7 @@ def apply_scalar_function(scope: Scope, function: Function, operands: Values) ->
 
 
 @rule("reduce")
-def _reduce_by_function(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _reduce_by_function(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b, axes, shape = scope.b, equation.params["dimensions"], equation.outvars[0].aval.shape
     inputs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     count = math.prod(shape_of(inputs[0])[axis] for axis in axes)
@@ -157,7 +156,7 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def _running(formula: Formula, scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _running(formula: Formula, scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     b, shape, backwards = scope.b, shape_of(array), equation.params["reverse"]
     outer, length, inner = around(shape, equation.params["axis"])
 
@@ -183,7 +182,7 @@ def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
 
 
 @rule("cumsum", "cumprod")
-def _cumulative(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _cumulative(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     name = equation.primitive.name.removeprefix("cum")
     formula = formula_for(_OPERATIONS.get(name, name), equation.outvars[0].aval)
     return _running(formula, scope, equation, array)
@@ -194,7 +193,7 @@ rule("cumlogsumexp")(rules_from_jax(partial(_running, _log_add_exp)))
 
 
 @rule("dot_general")
-def _dot_general(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
+def _dot_general(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue:
     """The domain is the result's axes (batch, left, right), then the contracted ones."""
     b, aval = scope.b, equation.outvars[0].aval
     contracted, batch = equation.params["dimension_numbers"]

@@ -7,6 +7,7 @@ from qjit_frontend.lowering import (  # noqa: F401
     fourier,
     host,
     indexing,
+    inverse_erf,
     random,
     reductions,
     samplers,

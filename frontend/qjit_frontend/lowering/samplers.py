@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.random import for_each_key, shared
 from qjit_passes.ir.builder import Values
 
@@ -48,7 +47,7 @@ def _gamma_sample(key: Any, alpha: Any, log_space: bool) -> Any:
 @rule("random_gamma")
 @rules_from_jax
 @shared
-def _gamma(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _gamma(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     def sample(keys: Any, alphas: Any) -> Any:
         each = jax.vmap(partial(jax.random.split, num=alphas.size // keys.size))(keys.ravel())
         one = partial(_gamma_sample, log_space=equation.params["log_space"])
@@ -94,7 +93,7 @@ def _poisson_by_rejection(key: Any, mean: Any) -> Any:
 
 @rule("random_poisson")
 @shared
-def _poisson(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _poisson(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     def sample(key: Any, mean: Any) -> Any:
         is_large = jnp.isfinite(mean) & (mean >= 10)
         small = _poisson_by_waiting(key, jnp.where(mean < 10, mean, 0))

@@ -5,29 +5,28 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import FEW, read_window, reshape, write_window
 from qjit_frontend.lowering.conversion import from_index
-from qjit_frontend.lowering.engine import Scope, rule, type_of
+from qjit_frontend.lowering.engine import Equation, Scope, rule, type_of
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.types import element_of, shape_of, size_of
 
 
-def _shape(equation: JaxprEqn) -> tuple[int, ...]:
+def _shape(equation: Equation) -> tuple[int, ...]:
     return equation.outvars[0].aval.shape
 
 
 @rule("copy", "device_put", "name", "optimization_barrier", "random_clone", "reshard", "stage")
 @rule("sharding_constraint", "layout_constraint", "pvary")
-def _identity(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _identity(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     return operands
 
 
 @rule("reshape", "squeeze")
-def _reshape(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _reshape(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     order = equation.params["dimensions"]
     if equation.primitive.name == "reshape" and order is not None:
         array = arrays.transpose(scope.b, array, order)
@@ -35,18 +34,18 @@ def _reshape(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
 
 
 @rule("transpose")
-def _transpose(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _transpose(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     return arrays.transpose(scope.b, array, equation.params["permutation"])
 
 
 @rule("broadcast_in_dim")
-def _broadcast_in_dim(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _broadcast_in_dim(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     axes = equation.params["broadcast_dimensions"]
     return arrays.broadcast(scope.b, array, _shape(equation), axes)
 
 
 @rule("tile")
-def _tile(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _tile(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     pairs = zip(equation.params["reps"], shape_of(array), strict=True)
     shape = [size for pair in pairs for size in pair]
     repeated = arrays.broadcast(scope.b, array, shape, range(1, len(shape), 2))
@@ -54,14 +53,14 @@ def _tile(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
 
 
 @rule("empty", "empty2")
-def _empty(scope: Scope, equation: JaxprEqn) -> SSAValue:
+def _empty(scope: Scope, equation: Equation) -> SSAValue:
     """Zeros, as in XLA: a compiled function never shows what its memory held before."""
     zero = scope.b.constant(0, element_of(type_of(equation.outvars[0].aval)))
     return arrays.full(scope.b, _shape(equation), zero)
 
 
 @rule("iota")
-def _iota(scope: Scope, equation: JaxprEqn) -> SSAValue:
+def _iota(scope: Scope, equation: Equation) -> SSAValue:
     b, shape = scope.b, _shape(equation)
     axis, dtype = equation.params["dimension"], equation.params["dtype"]
     if math.prod(shape) <= FEW:
@@ -70,13 +69,13 @@ def _iota(scope: Scope, equation: JaxprEqn) -> SSAValue:
 
 
 @rule("slice")
-def _slice(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _slice(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     starts = [int(start) for start in equation.params["start_indices"]]
     return read_window(scope.b, array, starts, _shape(equation), equation.params["strides"])
 
 
 @rule("rev")
-def _rev(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _rev(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     shape, axes = _shape(equation), equation.params["dimensions"]
     starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(shape)]
     strides = [-1 if axis in axes else 1 for axis in range(len(shape))]
@@ -97,13 +96,13 @@ def _split_at(b: Builder, array: SSAValue, axis: int, sizes: Sequence[int]) -> l
 
 
 @rule("split")
-def _split(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+def _split(scope: Scope, equation: Equation, array: SSAValue) -> Values:
     sizes = [int(size) for size in equation.params["sizes"]]
     return _split_at(scope.b, array, equation.params["axis"], sizes)
 
 
 @rule("unstack")
-def _unstack(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+def _unstack(scope: Scope, equation: Equation, array: SSAValue) -> Values:
     b, axis, shape = scope.b, equation.params["axis"], _shape(equation)
 
     def part(k: int) -> SSAValue:
@@ -131,12 +130,12 @@ def _join(b: Builder, parts: Values, axis: int, shape: Sequence[int]) -> SSAValu
 
 
 @rule("concatenate")
-def _concatenate(scope: Scope, equation: JaxprEqn, *parts: SSAValue) -> SSAValue:
+def _concatenate(scope: Scope, equation: Equation, *parts: SSAValue) -> SSAValue:
     return _join(scope.b, parts, equation.params["dimension"], _shape(equation))
 
 
 @rule("stack")
-def _stack(scope: Scope, equation: JaxprEqn, *parts: SSAValue) -> SSAValue:
+def _stack(scope: Scope, equation: Equation, *parts: SSAValue) -> SSAValue:
     b, axis, shape = scope.b, equation.params["axis"], _shape(equation)
     if len(shape) == 1:
         return b.from_elements(parts, shape)
@@ -166,5 +165,5 @@ def pad(
 
 
 @rule("pad")
-def _pad(scope: Scope, equation: JaxprEqn, array: SSAValue, filler: SSAValue) -> SSAValue:
+def _pad(scope: Scope, equation: Equation, array: SSAValue, filler: SSAValue) -> SSAValue:
     return pad(scope.b, array, filler, equation.params["padding_config"])

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, element, from_indices, mapped, reshape, stopped
 from qjit_frontend.lowering.conversion import cast, from_index
 from qjit_frontend.lowering.elementwise import total_order
-from qjit_frontend.lowering.engine import Scope, rule, stored_dtype
+from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype
 from qjit_frontend.lowering.reductions import around
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
@@ -112,7 +111,7 @@ def _permuted(
 
 
 @rule("sort")
-def _sort(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _sort(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     b, axis = scope.b, equation.params["dimension"]
     keys = [
         key
@@ -126,7 +125,7 @@ def _sort(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
 
 @rule("top_k")
-def _top_k(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+def _top_k(scope: Scope, equation: Equation, array: SSAValue) -> Values:
     b = scope.b
     values, positions = (variable.aval for variable in equation.outvars)
     axis = equation.params.get("axis", -1) % values.ndim

@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, mapped, plus, reshape, times, transpose
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.elementwise import formula_for
-from qjit_frontend.lowering.engine import Scope, rule
+from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.reductions import apply_scalar_function, contract, fold, neutral
 from qjit_frontend.lowering.shapes import pad
 from qjit_frontend.tracing import Function
@@ -32,7 +31,7 @@ def _padding(edges: Sequence[tuple[int, int]], dilation: Sequence[int]) -> list[
 
 
 @rule("conv_general_dilated")
-def _convolution(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAValue:
+def _convolution(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue:
     """The domain is (group, batch, place..., feature out; feature in, tap...)."""
     b, params, aval = scope.b, equation.params, equation.outvars[0].aval
     *specs, out_spec = params["dimension_numbers"]
@@ -86,7 +85,7 @@ def _convolution(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> SSAVa
 class _Pool:
     """Windows that slide over an array. Each tap reads the same place in every window."""
 
-    def __init__(self, b: Builder, equation: JaxprEqn, shape: Sequence[int]) -> None:
+    def __init__(self, b: Builder, equation: Equation, shape: Sequence[int]) -> None:
         """`shape` has the number of windows along each axis."""
         params, ones = equation.params, [1] * len(shape)
         self.b, self.shape = b, shape
@@ -127,20 +126,20 @@ class _Pool:
 
 
 @rule("reduce_window_sum")
-def _window_sum(scope: Scope, equation: JaxprEqn, array: SSAValue) -> Values:
+def _window_sum(scope: Scope, equation: Equation, array: SSAValue) -> Values:
     b, aval = scope.b, equation.outvars[0].aval
     zero, add = b.constant(0, element_of(array)), formula_for("add", aval)
     return _Pool(b, equation, aval.shape).reduce([array], [zero], lambda *x: [mapped(b, add, *x)])
 
 
 @rule("reduce_window_max", "reduce_window_min")
-def _window_extreme(scope: Scope, equation: JaxprEqn, array: SSAValue) -> SSAValue:
+def _window_extreme(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     aval, operation = equation.outvars[0].aval, equation.primitive.name[-3:]
     return _Pool(scope.b, equation, aval.shape).choose(operation, aval, array, array)
 
 
 @rule("reduce_window")
-def _window_by_function(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+def _window_by_function(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     function = Function("combine", equation.params["jaxpr"], equation.params["consts"])
     pool, count = _Pool(scope.b, equation, equation.outvars[0].aval.shape), len(operands) // 2
     return pool.reduce(
@@ -148,13 +147,13 @@ def _window_by_function(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -
     )
 
 
-def _selected(equation: JaxprEqn) -> str:
+def _selected(equation: Equation) -> str:
     return "max" if equation.params["select_prim"].name == "ge" else "min"
 
 
 @rule("select_and_gather_add")
 def _pooled_tangent(
-    scope: Scope, equation: JaxprEqn, tangent: SSAValue, keys: SSAValue
+    scope: Scope, equation: Equation, tangent: SSAValue, keys: SSAValue
 ) -> SSAValue:
     """What `jax.jvp` makes of a maximum over windows."""
     aval = equation.outvars[0].aval
@@ -163,7 +162,7 @@ def _pooled_tangent(
 
 @rule("select_and_scatter_add")
 def _pooled_gradient(
-    scope: Scope, equation: JaxprEqn, source: SSAValue, keys: SSAValue
+    scope: Scope, equation: Equation, source: SSAValue, keys: SSAValue
 ) -> SSAValue:
     """What `jax.grad` makes of it: each window's cotangent goes to the element that it chose."""
     b, aval = scope.b, equation.outvars[0].aval
