@@ -14,13 +14,14 @@ import jax
 import jax.extend.core
 import pennylane as qml
 from jax.interpreters.partial_eval import DynamicJaxprTracer
+from pennylane.capture import ABCCaptureMeta
 from pennylane.queuing import AnnotatedQueue, QueuingManager
 
 from qjit_frontend.tracing import is_capturing
 
 
 def restore_jax_names() -> None:
-    """PennyLane 0.45 uses names that `jax.core` has deprecated or lost, in `metric_tensor` for one."""
+    """PennyLane 0.45 uses names that `jax.core` has deprecated or lost."""
 
     def is_concrete(value: Any) -> bool:
         return not isinstance(value, jax.core.Tracer) or value.to_concrete_value() is not None
@@ -55,7 +56,7 @@ def separate_queues_by_thread() -> None:
         with cls._set_aside():
             yield
 
-    methods = {
+    methods: dict[str, Callable[..., Any]] = {
         "add_active_queue": lambda queue: queues.stack.append(queue),
         "remove_active_queue": lambda: queues.stack.pop(),
         "recording": lambda: bool(queues.stack),
@@ -88,6 +89,35 @@ def intercept_qnodes(stage: Callable[[qml.QNode, tuple[Any, ...], dict[str, Any]
         return stage(self, args, kwargs) if is_capturing() else plain(self, *args, **kwargs)
 
     qml.QNode.__call__ = call
+
+
+def _is_operator(value: Any) -> bool:
+    return isinstance(value, qml.operation.Operator)
+
+
+def accept_lists_of_tracers() -> None:
+    """Operators make NumPy arrays of parameters that are lists, such as `[0.1, 0.2]`.
+
+    When that list is an argument of the compiled function, its numbers are tracers.
+    """
+    plain = ABCCaptureMeta.__call__
+
+    def as_array(argument: Any) -> Any:
+        leaves = (
+            jax.tree.leaves(argument, _is_operator) if isinstance(argument, list | tuple) else ()
+        )
+        is_real = any(isinstance(x, jax.core.Tracer) and x.dtype.kind in "fc" for x in leaves)
+        return jax.numpy.array(argument) if is_real else argument
+
+    def construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return plain(cls, *args, **kwargs)
+        except jax.errors.TracerArrayConversionError:
+            if not is_capturing():
+                raise
+        return plain(cls, *map(as_array, args), **{k: as_array(x) for k, x in kwargs.items()})
+
+    ABCCaptureMeta.__call__ = construct
 
 
 def speed_up_tracers(

@@ -155,6 +155,12 @@ def test_samples_have_no_derivative(device, result):
         qjit.qjit(qjit.grad(loss))(0.3)
 
 
+def test_parameter_shift_of_a_state_is_refused():
+    circuit = qnode(lambda x: (qml.RX(x, 0), qml.state())[1], 1, diff_method="parameter-shift")
+    with pytest.raises(qjit.DifferentiableCompileError, match="cannot differentiate a state"):
+        qjit.qjit(qjit.jacobian(circuit))(0.3)
+
+
 def test_samples_that_do_not_depend_on_the_argument_are_constants():
     circuit = qnode(lambda x: (qml.RX(x, 0), qml.sample())[1], 1, shots=10)
     slope = qjit.qjit(qjit.grad(lambda x: x * circuit(jax.lax.stop_gradient(x)).sum()))

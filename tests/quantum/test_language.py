@@ -85,6 +85,26 @@ def test_templates_on_run_time_wires():
     assert_same(qjit.qjit(plain)([3, 0, 1], ANGLES[:, :3]), plain([3, 0, 1], ANGLES[:, :3]))
 
 
+def test_parameters_in_python_lists():
+    def circuit(x, weights):
+        qml.AngleEmbedding(x, [0, 1])
+        qml.BasicEntanglerLayers(weights=weights, wires=[0, 1])
+        qml.AmplitudeEmbedding([x[0], 1.0], 2, normalize=True)
+        return qml.probs()
+
+    assert_compiles_unchanged(circuit, 3, [0.1, 0.2], [[0.3, 0.4], [0.5, 0.6]])
+
+
+def test_python_may_branch_on_constant_jax_arrays():
+    def circuit(x):
+        for wire, bit in enumerate(jnp.array([1, 0])):
+            if bit:
+                qml.RX(x, wire)
+        return qml.probs()
+
+    assert_compiles_unchanged(circuit, 2, 0.3)
+
+
 def test_vmap_over_wires():
     flip = qnode(lambda wire: (qml.X(wire), qml.probs())[1], 2)
     assert_same(qjit.qjit(jax.vmap(flip))(np.arange(2)), np.eye(4)[[2, 1]])
@@ -215,6 +235,15 @@ def test_loop_over_wires_on_a_device_without_a_count():
         return qml.probs()
 
     assert_compiles_unchanged(circuit, None, ANGLES[0, 0])
+
+
+def test_idle_wires_take_no_memory():
+    def circuit(x):
+        scramble([70, 3, 41])
+        qml.MultiControlledX([3, 41, 70], work_wires=[5])
+        return qml.probs([41, 9]), qml.expval(qml.X(70) @ qml.Z(0))
+
+    assert_compiles_unchanged(circuit, 100, 0.3)
 
 
 def test_allocated_wires():

@@ -180,6 +180,24 @@ def test_deferred_measurements_and_projectors_as_gates():
     assert_compiles_unchanged(circuit, 3)
 
 
+def test_conditions_with_operators_as_arguments_and_inside_transformed_functions():
+    @qml.transforms.cancel_inverses
+    def correct(outcome):
+        qml.cond(outcome, qml.X)(1)
+
+    def circuit(x, finish):
+        qml.RX(x, 0)
+        outcome = qml.measure(0)
+        qml.cond(outcome, qml.apply)(qml.RY(x, 1))
+        finish(outcome)
+        return qml.expval(qml.Z(1))
+
+    def both(x):
+        return [qnode(circuit, 2)(x, finish) for finish in (id, correct)]
+
+    assert_same(qjit.qjit(both)(0.7), both(0.7))
+
+
 def test_pauli_measurement():
     def circuit():
         scramble(2)

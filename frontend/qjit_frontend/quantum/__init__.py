@@ -10,11 +10,21 @@ from qjit_frontend.quantum.midcircuit import measure
 from qjit_frontend.quantum.modifiers import adjoint, ctrl
 from qjit_frontend.quantum.primitives import has_gates
 from qjit_frontend.quantum.qnodes import call_qnode, default_passes
-from qjit_frontend.quantum.recorder import flush, is_staging
+from qjit_frontend.quantum.recorder import dequeue, flush, is_staging
 
-__all__ = ["adjoint", "ctrl", "default_passes", "flush", "has_gates", "is_staging", "measure"]
+__all__ = [
+    "adjoint",
+    "ctrl",
+    "default_passes",
+    "dequeue",
+    "flush",
+    "has_gates",
+    "is_staging",
+    "measure",
+]
 
 patches.restore_jax_names()
 patches.separate_queues_by_thread()
+patches.accept_lists_of_tracers()
 patches.intercept_qnodes(call_qnode)
 patches.speed_up_tracers(elements.METHODS, elements.is_fast)

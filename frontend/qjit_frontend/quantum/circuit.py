@@ -17,8 +17,8 @@ from qjit_passes.ir.attributes import Line
 class Settings:
     labels: tuple[Hashable, ...]
     """The wires that measurements can see, in order."""
-    is_open: bool
-    """Whether the device has no wire count, so that work wires may be added."""
+    device_wires: tuple[Hashable, ...] | None
+    """Those that decompositions may add as work wires; None for any."""
     method: str
     step: float
     passes: tuple[str, ...]
@@ -48,9 +48,9 @@ class Circuit:
             return found
         if isinstance(label, DynamicWire):
             raise refusal(f"{what} acts on a wire that is not allocated", WireError, line)
-        if not self.settings.is_open:
-            wires = list(self.settings.labels)
-            message = f"{what} acts on wire {label!r}, but the device has only the wires {wires}"
+        wires = self.settings.device_wires
+        if wires is not None and label not in wires:
+            message = f"{what} acts on wire {label!r}, but the device has only the wires {[*wires]}"
             raise refusal(message, WireError, line)
         self._positions[label] = self.qubits
         self.qubits += 1

@@ -140,7 +140,7 @@ def iterate(plain: Callable[[Any], Iterator[Any]], tracer: Any) -> Iterator[Any]
 
 def _is_double(value: Any) -> bool:
     if isinstance(value, Tracer):
-        return getattr(value.aval, "dtype", None) == np.float64 and not value.aval.shape
+        return getattr(value.aval, "dtype", None) == np.float64 and not value.shape
     return type(value) in (float, int, np.float64)
 
 

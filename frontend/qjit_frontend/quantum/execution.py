@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -203,12 +204,16 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
     return [x[0] if same else x for x, same in zip(results, is_shared, strict=True)]
 
 
+def _copy(plan: Plan, shots: int, _number: Any) -> list[Any]:
+    return _on_register(plan, shots)
+
+
 def execute(plan: Plan, shots: Shots) -> Sequence[list[Any]]:
     """The result of each request, for each entry of the shot vector; without one, once."""
     if not shots.has_partitioned_shots:
         return [_on_register(plan, shots.total_shots)]
     results = []
     for count, copies in shots.shot_vector:
-        rows = lax.map(lambda _, count=count: _on_register(plan, count), jnp.arange(copies))  # type: ignore[misc]
-        results += [jax.tree.map(lambda x, k=k: x[k], rows) for k in range(copies)]
+        rows = lax.map(partial(_copy, plan, count), jnp.arange(copies))
+        results += [jax.tree.map(itemgetter(k), rows) for k in range(copies)]
     return results

@@ -25,6 +25,7 @@ from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Qubit, Start, 
 from qjit_frontend.source import refusal, with_line
 from qjit_passes.ir.attributes import Line
 from qjit_passes.quantum.gates import Gate
+from qjit_runtime.errors import CompileError
 
 Rule = Callable[["Expander", Any], None]
 
@@ -130,8 +131,8 @@ class Expander:
             )
         return self.refusal(f"{op.name} has no decomposition, and no matrix of a workable size")
 
-    def refusal(self, message: str, *kind: type[Exception]) -> Exception:
-        return refusal(message, *kind, line=self.line)  # type: ignore[misc]
+    def refusal(self, message: str, kind: type[Exception] = CompileError) -> Exception:
+        return refusal(message, kind, self.line)
 
     def unbatched(self, value: Any, rank: int, what: str) -> Any:
         """With broadcasting, the row of a parameter that belongs to the running circuit."""

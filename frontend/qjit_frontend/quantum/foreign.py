@@ -68,9 +68,9 @@ def result_types(device: Any, tape: QuantumScript, batch: int | None) -> Any:
     )
 
 
-def _count_arrays(counts: Any, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _count_arrays(counts: Any, levels: np.ndarray) -> tuple[np.ndarray, ...]:
     if not isinstance(counts, dict):  # a batch
-        return tuple(map(np.stack, zip(*(_count_arrays(c, levels) for c in counts), strict=True)))  # type: ignore[return-value]
+        return tuple(map(np.stack, zip(*(_count_arrays(c, levels) for c in counts), strict=True)))
     totals = np.zeros(len(levels), np.int64)
     for outcome, count in counts.items():
         number = int(outcome, 2) if isinstance(outcome, str) else outcome
@@ -137,7 +137,7 @@ def call_device(
         has_samples=any(isinstance(m, SampleMP | CountsMP) for t in tapes for m in t.measurements),
         has_hessian=has_hessian,
     )
-    return tree.unflatten(submit(job, operands))
+    return jax.tree.unflatten(tree, submit(job, operands))
 
 
 def concrete(frozen: Frozen, root: Any, arrays: Sequence[Any]) -> Any:

@@ -99,7 +99,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], job: Job) -> tuple[Any
     avals = [jax.typeof(primal) for primal in primals]
     wrt = [i for i in inexact_positions(avals) if type(tangents[i]) is not ad.Zero]
     of = inexact_positions(job.results) if wrt else ()
-    changes = [ad.Zero(aval.to_tangent_aval()) for aval in job.results]
+    changes: list[Any] = [ad.Zero(aval.to_tangent_aval()) for aval in job.results]
     blocks = iter(device_p.bind(*primals, job=job.jacobian(wrt, of, avals)) if of else ())
     for i in of:
         changes[i] = sum(jnp.tensordot(next(blocks), tangents[k], avals[k].ndim) for k in wrt)

@@ -9,11 +9,10 @@ import pennylane as qml
 from pennylane.operation import Operator
 from pennylane.ops.op_math.adjoint import create_adjoint_op
 from pennylane.ops.op_math.controlled import create_controlled_op
-from pennylane.queuing import QueuingManager
 
 from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.primitives import End, Entry, Start
-from qjit_frontend.quantum.recorder import active_recorder
+from qjit_frontend.quantum.recorder import active_recorder, dequeue
 from qjit_frontend.source import current_line, refusal
 from qjit_frontend.tracing import converted
 
@@ -28,8 +27,7 @@ def _scoped(
         recorder = active_recorder()
         if recorder is None:
             return plain(converted(function))(*args, **kwargs)
-        for leaf in qml.pytrees.flatten((args, kwargs), lambda x: isinstance(x, Operator))[0]:
-            QueuingManager.remove(leaf)
+        dequeue((args, kwargs))
         opening = Entry(start, current_line())
         recorder.add(opening)
         result = converted(function)(*args, **kwargs)

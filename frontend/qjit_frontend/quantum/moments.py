@@ -98,7 +98,7 @@ class Moments:
 
         def total() -> Any:
             if not paulis.words:
-                return 0.0
+                return np.float64(0)
             values = lax.slice(self._values, [start], [start + len(paulis.words)])
             if isinstance(coefficients, Tracer) or np.any(coefficients != 1):
                 values = lax.mul(values, as_array(coefficients, np.float64))

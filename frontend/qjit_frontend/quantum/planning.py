@@ -1,7 +1,8 @@
 """Traces a quantum function, and decides from what it did how it is to be run."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,14 +20,13 @@ from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.operators import Postselection
 from qjit_frontend.quantum.primitives import Entry, equations, has_gates
-from qjit_frontend.quantum.recorder import is_applied, recording
+from qjit_frontend.quantum.recorder import Recorder, is_applied, recording
 from qjit_frontend.quantum.requests import Request, describe
 from qjit_frontend.quantum.sampling import PER_SHOT
 from qjit_frontend.quantum.shadows import SHADOWS
 from qjit_frontend.quantum.templates import RANKS
 from qjit_frontend.source import current_line, refusal, with_line
-from qjit_frontend.tracing import Function, trace
-from qjit_passes.ir.attributes import Line
+from qjit_frontend.tracing import Function, Traced, name_of, trace
 from qjit_passes.quantum.gates import Gate
 from qjit_runtime.errors import CompileError
 
@@ -41,6 +41,36 @@ class UnknownWiresError(CompileError):
 def is_result(leaf: Any) -> bool:
     """Where to stop flattening what a quantum function returns."""
     return isinstance(leaf, MeasurementProcess | Operator | MeasurementValue)
+
+
+class Recording(NamedTuple):
+    """A traced quantum function."""
+
+    body: Traced
+    """Applies the gates, and returns the operands of `frozen`."""
+    steps: list[Any]
+    """Its equations that act on the register."""
+    tree: Any
+    results: list[Any]
+    frozen: Frozen
+
+
+def record(
+    function: Callable[[], Any], name: str, convert: Callable[[Recorder, Any], Any]
+) -> Recording:
+    """Traces a quantum function. `convert` is applied to each result within that trace."""
+    outputs = []
+
+    def body() -> list[Any]:
+        with recording() as recorder:
+            leaves, tree = jax.tree.flatten(function(), is_result)
+            recorder.flush()
+        results = [convert(recorder, leaf) for leaf in leaves]
+        outputs.append((tree, results, Frozen(results)))
+        return outputs[0][2].operands
+
+    traced = trace(body, [], name)
+    return Recording(traced, equations(traced.function.jaxpr.eqns), *outputs[0])
 
 
 def _batch_size(item: Any) -> int | None:
@@ -95,6 +125,23 @@ def _labels(steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable
     return tuple(range(len(labels)) if is_standard else labels)
 
 
+def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable, ...]:
+    """The wires of a device that has a count, less those that are sure to stay idle.
+
+    Each would double the state. `default.qubit` leaves them out too, so programs count on it.
+    """
+    labels = device.wires.labels
+    is_split = getattr(device, "split_over", None) is not None
+    if is_split or any(request.is_of_wires and not request.wires for request in requests):
+        return labels
+    idle = set(labels)
+    for wire in chain(_wires_used(steps), *(request.wires for request in requests)):
+        idle.discard(wire)
+        if not idle or isinstance(wire, Tracer):
+            return labels
+    return tuple(label for label in labels if label not in idle) or labels[:1]
+
+
 def _method(qnode: qml.QNode, shots: Shots) -> tuple[str, float]:
     name = str(getattr(qnode.diff_method, "__name__", qnode.diff_method))
     if name.startswith("finite"):
@@ -143,55 +190,30 @@ def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
         raise refusal(f"{kind} cannot follow mid-circuit measurements with shots", line=line)
 
 
-def simulate(
-    qnode: qml.QNode,
-    function: Callable[[], Any],
-    name: str,
-    shots: Shots,
-    passes: tuple[str, ...] = (),
-) -> Any:
-    """What a quantum function returns, with results in place of its measurements.
-
-    With a shot vector, a tuple of those.
-    """
-    line, seen = current_line(), {}
-    if log := WATCHER.get():
-        function = log.around(function, qnode.device, shots)
-
-    def body() -> list[Any]:
-        with recording() as recorder:
-            leaves, seen["tree"] = jax.tree.flatten(function(), is_result)
-            recorder.flush()
-            lines: list[Line | None] = [recorder.line_of(leaf) or line for leaf in leaves]
-            with qml.QueuingManager.stop_recording():
-                seen["requests"] = list(
-                    map(describe, leaves, lines, [recorder.value_of] * len(lines))
-                )
-        seen["frozen"] = Frozen(seen["requests"])
-        return seen["frozen"].operands
-
-    traced = trace(body, [], name)
-    requests, frozen = seen["requests"], seen["frozen"]
-    steps = equations(traced.function.jaxpr.eqns)
-    measures = [step.params for step in steps if step.primitive.name == "measure"]
+def _measures(steps: Sequence[Any]) -> list[dict[str, Any]]:
+    """The options of each mid-circuit measurement, counting projectors that are used as gates."""
+    found = [step.params for step in steps if step.primitive.name == "measure"]
     for entry in _entries(steps):
         if isinstance(entry.item, qml.Projector):  # only now is it sure not to be an observable
             entry.item = Postselection(entry.item.wires.labels, entry.item.data[0])
         if isinstance(entry.item, Postselection):
-            measures.append({"averaged": True, "postselect": entry.item.bits})
+            found.append({"averaged": True, "postselect": entry.item.bits})
+    return found
 
-    random = _random_results(traced.function) if measures else set()
+
+def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str, ...]) -> Plan:
+    requests, steps, device = circuit.results, circuit.steps, qnode.device
+    measures, kinds = _measures(steps), {request.kind for request in requests}
+    random = _random_results(circuit.body.function) if measures else set()
     random_values = {
         i
         for i, request in enumerate(requests)
         if request.kind == "value" and isinstance(request.value, Tracer)
-        if frozen.sources[id(request.value)].operand in random
+        if circuit.frozen.sources[id(request.value)].operand in random
     }
-    kinds = {request.kind for request in requests}
     outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
 
-    wires = qnode.device.wires
-    labels = _labels(steps, requests) if wires is None else wires.labels
+    labels = _labels(steps, requests) if device.wires is None else _needed(device, steps, requests)
     for request in requests:
         _check(request, shots, outcomes)
         if request.is_of_wires and not request.wires:
@@ -203,24 +225,41 @@ def simulate(
     fills = thins and (mode == "fill-shots" or (mode is None and "sample" in kinds))
     settings = Settings(
         labels,
-        wires is None,
+        None if device.wires is None else device.wires.labels,
         *_method(qnode, shots),
         passes,
         batch_size(steps),
-        fills and all(selects),
+        keeps_shots=fills and all(selects),
     )
-    plan = Plan(
-        traced,
-        frozen,
+    return Plan(
+        circuit.body,
+        circuit.frozen,
         requests,
         settings,
-        line,
+        current_line(),
         outcomes,
         random_values,
         discards=thins and not fills,
         refills=fills and not settings.keeps_shots,
-        comm=getattr(qnode.device, "split_over", None),
+        comm=getattr(device, "split_over", None),
     )
-    with qml.QueuingManager.stop_recording():
-        results = [seen["tree"].unflatten(leaves) for leaves in execute(plan, shots)]
-    return tuple(results) if shots.has_partitioned_shots else results[0]
+
+
+def simulate(
+    qnode: qml.QNode, function: Callable[[], Any], shots: Shots, passes: tuple[str, ...]
+) -> Any:
+    """What a quantum function returns, with results in place of its measurements.
+
+    With a shot vector, a tuple of those.
+    """
+    if log := WATCHER.get():
+        function = log.around(function, qnode.device, shots)
+    line = current_line()
+
+    def request(recorder: Recorder, result: Any) -> Request:
+        return describe(result, recorder.line_of(result) or line, recorder.value_of)
+
+    circuit = record(function, name_of(qnode), request)
+    rows = execute(_plan(qnode, circuit, shots, passes), shots)
+    results = tuple(map(circuit.tree.unflatten, rows))
+    return results if shots.has_partitioned_shots else results[0]

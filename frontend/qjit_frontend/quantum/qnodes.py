@@ -6,7 +6,7 @@ need a tape, on which loops with constant bounds are unrolled.
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import groupby, islice
@@ -121,7 +121,7 @@ def _simulate_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> list[An
         for batch in batches:
             first = batch[0]
             replay = partial(_replay, first.operations, [m for t in batch for m in t.measurements])
-            found = simulate(qnode, replay, name_of(qnode), first.shots, _PASSES.get())
+            found = simulate(qnode, replay, first.shots, _PASSES.get())
             if first.shots.has_partitioned_shots:
                 results.append(tuple(map(_as_tape_result, found)))
             else:
@@ -161,7 +161,8 @@ def _shaped_like(output: Any, result: Any, shots: Shots) -> Any:
     if shots.has_partitioned_shots:
         return tuple(_shaped_like(output, part, Shots(None)) for part in result)
     values = iter([result] if count == 1 else result)
-    return tree.unflatten(next(values) if isinstance(x, MeasurementProcess) else x for x in leaves)
+    merged = [next(values) if isinstance(x, MeasurementProcess) else x for x in leaves]
+    return jax.tree.unflatten(tree, merged)
 
 
 def _through_tapes(qnode: qml.QNode, function: "_Call", shots: Shots) -> Any:
@@ -222,12 +223,12 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
     )
     if simulated and plain:
         try:
-            return simulate(qnode, function, name_of(qnode), shots, passes)
-        except UnknownWiresError as unknown:  # unrolled, the wires of a loop are constants
-            try:
+            return simulate(qnode, function, shots, passes)
+        except (UnknownWiresError, *NEEDS_CONCRETE_VALUE):
+            # On a tape, loop indices are constants and outcomes are PennyLane's own objects.
+            with suppress(Exception):
                 return _through_tapes(qnode, function.eagerly(), shots)
-            except _NotATapeError:
-                raise unknown from None
+            raise
     try:
         return _through_tapes(qnode, function, shots)
     except _NotATapeError as error:
@@ -239,7 +240,7 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
                 f"branches of '{name_of(qnode)}' depend on values known only at run time",
                 line=error.args[0] if error.args else None,
             ) from error.__cause__
-    return simulate(qnode, function, name_of(qnode), shots, passes)
+    return simulate(qnode, function, shots, passes)
 
 
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

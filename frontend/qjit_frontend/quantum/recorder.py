@@ -19,6 +19,7 @@ from jax import lax
 from jax.extend.core import find_top_trace, set_current_trace
 from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure
+from pennylane.pytrees import flatten
 from pennylane.queuing import QueuingManager
 
 from qjit_frontend import tracing
@@ -228,6 +229,12 @@ def flush() -> None:
     """To be called before binding a body with gates that was traced earlier."""
     if recorder := active_recorder():
         recorder.flush()
+
+
+def dequeue(arguments: Any) -> None:
+    """Operators that are passed to a transformed function are its to apply, as in PennyLane."""
+    for leaf in flatten(arguments, lambda x: isinstance(x, Operator))[0]:
+        QueuingManager.remove(leaf)
 
 
 def _keep_order(function: Callable[..., Any]) -> Callable[..., Any]:

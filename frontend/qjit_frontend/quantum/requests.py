@@ -94,4 +94,7 @@ def describe(result: Any, line: Line | None, value_of: Callable[[Any], Any]) -> 
         request.operator = None if kind == "expval" else result.obs
     else:
         request.options["eigvals"] = result.eigvals()
+        if kind in ("expval", "var") and request.options["eigvals"] is None:
+            message = f"{kind} has no observable; a compiled branch or loop cannot return one"
+            raise refusal(message, ValueError, line)
     return request

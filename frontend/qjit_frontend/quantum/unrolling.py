@@ -20,11 +20,11 @@ from qjit_frontend.lowering.control import scan_counts, split
 from qjit_frontend.quantum import foreign
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.quantum.native import as_operator
-from qjit_frontend.quantum.planning import batch_size, is_result
-from qjit_frontend.quantum.primitives import End, Start, equations
-from qjit_frontend.quantum.recorder import is_applied, recording
+from qjit_frontend.quantum.planning import batch_size, record
+from qjit_frontend.quantum.primitives import End, Start
+from qjit_frontend.quantum.recorder import is_applied
 from qjit_frontend.source import refusal
-from qjit_frontend.tracing import Function, name_of, rebind, trace
+from qjit_frontend.tracing import Function, abstract, name_of, rebind
 from qjit_passes.quantum.gates import Gate
 
 
@@ -41,9 +41,8 @@ class Unroller:
         known.update(zip(function.inputs, operands, strict=True))
 
         def read(atom: Any) -> Any:
-            return (
-                jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
-            )
+            is_literal = isinstance(atom, Literal)
+            return jnp.asarray(atom.val, atom.aval.dtype) if is_literal else known[atom]
 
         for equation in function.jaxpr.eqns:
             values, step = [*map(read, equation.invars)], _STEPS.get(equation.primitive.name)
@@ -105,7 +104,7 @@ class Unroller:
     def _scan(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
         params = equation.params
         constants, carried, inputs = split(operands, *scan_counts(params))
-        rows = [jnp.zeros(v.aval.shape, v.aval.dtype) for v in equation.outvars[len(carried) :]]
+        rows = [jnp.zeros_like(abstract(v.aval)) for v in equation.outvars[len(carried) :]]
         for k in range(params["length"])[:: -1 if params["reverse"] else 1]:
             results = self.run(params["jaxpr"], [*constants, *carried, *(x[k] for x in inputs)])
             carried, outputs = split(results, len(carried))
@@ -149,16 +148,8 @@ def _linearised(unroll: Callable[..., Any], arrays: Sequence[Any]) -> Any:
 
 def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots) -> Any:
     """What a quantum function returns, with the device's results in place of its measurements."""
-    seen: dict[str, Any] = {}
-
-    def body() -> list[Any]:
-        with recording():
-            seen["leaves"], seen["tree"] = jax.tree.flatten(function(), is_result)
-        seen["frozen"] = Frozen(seen["leaves"])
-        return seen["frozen"].operands
-
-    traced, name = trace(body, [], name_of(qnode)), qnode.device.name
-    steps, measurements = equations(traced.function.jaxpr.eqns), seen["leaves"]
+    circuit, name = record(function, name_of(qnode), lambda _, result: result), qnode.device.name
+    traced, steps, measurements = circuit.body, circuit.steps, circuit.results
     dynamic = "in a circuit whose loops or branches depend on values known only at run time"
     if any(step.primitive.name == "measure" for step in steps):
         raise refusal(f"The device {name} cannot make a mid-circuit measurement {dynamic}")
@@ -170,7 +161,7 @@ def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots
     def unroll(*values: Any) -> tuple[list[Any], list[Any]]:
         unroller = Unroller()
         results = unroller.run(traced.function, values)
-        return unroller.operations, foreign.concrete(seen["frozen"], measurements, results)
+        return unroller.operations, foreign.concrete(circuit.frozen, measurements, results)
 
     def run(order: int, arrays: list[Any]) -> list[Any]:
         tape = QuantumScript(*(_linearised(unroll, arrays) if order else unroll(*arrays)), shots)
@@ -181,6 +172,6 @@ def execute_function(qnode: qml.QNode, function: Callable[[], Any], shots: Shots
     result = foreign.call_device(qnode, run, traced.closure, types, [measuring], has_hessian=False)
 
     def shaped(part: Any) -> Any:
-        return seen["tree"].unflatten([part] if len(measurements) == 1 else part)
+        return circuit.tree.unflatten([part] if len(measurements) == 1 else part)
 
     return tuple(map(shaped, result)) if shots.has_partitioned_shots else shaped(result)

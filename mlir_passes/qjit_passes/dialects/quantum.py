@@ -88,7 +88,7 @@ define(
 )
 define(
     "quantum.sampled",
-    "(values): says that another device's samples depend on these, so that they have no derivative.",
+    "(values): another device's samples depend on these, so they must have no derivative.",
     Effects(reads=ALL, observable=True),
 )
 
@@ -109,6 +109,7 @@ define("quantum.next", "(register) -> i64: starts the next branch; 0 if there is
 define("quantum.uniform", "(register) -> f64: a random number, to shuffle shots with.", _DRAWS)
 
 # The backward sweep.
+define("quantum.park", "(register): it waits for its sweep, and may drop its state.", _UPDATES)
 define("quantum.reverse", "(register): starts a sweep from the last measurement.", _UPDATES)
 define("quantum.seed", "(register, cotangent if any): undoes a measurement.", _UPDATES)
 define("quantum.gradient", "(register) -> the derivatives of an active op's parameters.", _UPDATES)

@@ -48,6 +48,17 @@ def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
         )
 
 
+def _check_state(op: Operation) -> None:
+    alloc = op.operands[0].owner
+    method = attribute(alloc, "method") if isinstance(alloc, Operation) else None
+    if op.name == "quantum.state" and method == "parameter-shift":
+        raise refusal(
+            op,
+            "Parameter shift cannot differentiate a state, or an observable that is applied to "
+            'one; use diff_method="adjoint" and no shots',
+        )
+
+
 ALWAYS.update(_SAMPLES)
 
 
@@ -65,11 +76,15 @@ def _take_tangents(t: Tangents, op: Operation) -> None:
 
 @forward.rule(*_MEASUREMENTS, "quantum.gradient")
 def _give_tangents(t: Tangents, op: Operation) -> None:
+    if any(map(t.is_active, op.results)):
+        _check_state(op)
     results = t.b.op(op.name, op.operands, types_of(op.results) * 2).results
     t.replace(op, results[: len(op.results)], results[len(op.results) :])
 
 
-@forward.rule(*_WITHOUT_DERIVATIVES, *_CONSTANTS, "quantum.release", "quantum.reverse")
+@forward.rule(
+    *_WITHOUT_DERIVATIVES, *_CONSTANTS, "quantum.release", "quantum.park", "quantum.reverse"
+)
 def _no_tangent(t: Tangents, op: Operation) -> None:
     for result in filter(is_inexact, op.results):
         t.set(result, t.b.zeros(F64))
@@ -87,12 +102,16 @@ def _record(s: Sweep, op: Operation) -> None:
 
 @reverse.rule("quantum.release")
 def _start_sweep(s: Sweep, op: Operation) -> None:
+    with s.b.before(op):  # in the forward sweep
+        s.b.op("quantum.park", op.operands)
     s.b.op("quantum.reverse", [s.primal(op.operands[0])])
 
 
 @reverse.rule(*_MEASUREMENTS)
 def _seed(s: Sweep, op: Operation) -> None:
     cotangent = s.take(op.results[0])
+    if cotangent is not None:
+        _check_state(op)
     s.b.op("quantum.seed", [s.primal(op.operands[0]), *([] if cotangent is None else [cotangent])])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -109,6 +110,7 @@ _PLAIN = {
     "quantum.split": ("split", "void"),
     "quantum.weight": ("weight", "double"),
     "quantum.next": ("next", "i64"),
+    "quantum.park": ("park", "void"),
     "quantum.reverse": ("reverse", "void"),
 }
 
@@ -144,7 +146,7 @@ def _results(e: Emitter, op: Operation) -> Iterator[Term | None]:
         yield jet
 
 
-def _counted(operands: Sequence[SSAValue]) -> list[SSAValue | int]:
+def _counted(operands: Sequence[SSAValue]) -> list[Any]:
     """The operands, with its length before each array."""
     return [x for value in operands for x in (*shape_of(value)[:1], value)]
 

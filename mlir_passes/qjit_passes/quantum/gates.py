@@ -52,8 +52,16 @@ def _header(
     constant: bool,
     site: int,
 ) -> list[int]:
-    options = {"controls": controls, "adjoint": adjoint, "word": word, "constant": constant}
-    return encode(name, wires=wires - len(controls), site=site, **options)  # type: ignore[arg-type]
+    targets = wires - len(controls)
+    return encode(
+        name,
+        wires=targets,
+        controls=controls,
+        adjoint=adjoint,
+        word=word,
+        constant=constant,
+        site=site,
+    )
 
 
 def scalar_of(b: Builder, parameter: float | SSAValue | Element) -> SSAValue:

@@ -38,7 +38,9 @@ def _gather(b: Builder, array: SSAValue, offsets: Sequence[int]) -> SSAValue:
 def _assemble(b: Builder, parameters: Sequence[Parameter]) -> SSAValue:
     """An array of the parameters, built with a few ops for each array that they come from."""
     by_array: dict[SSAValue, list[int]] = defaultdict(list)
-    offsets, constants, scalars = {}, [], []
+    offsets: dict[int, int] = {}
+    constants: list[int] = []
+    scalars: list[int] = []
     for i, parameter in enumerate(parameters):
         if isinstance(parameter, Element):
             by_array[parameter.array].append(i)
