@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 CALLS = 21
+LINK_BYTES = 12.5e9  # in a second, at 100 Gbit/s
 LAYERS = 3
 BATCH, BATCH_QUBITS = 64, 14
 
@@ -83,7 +84,9 @@ def measure(qubits, calls):
 def on_ranks(ranks, qubits, calls):
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     command = [launcher, "-n", ranks, sys.executable, __file__, "--measure", qubits, calls]
-    environment = {"QJIT_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {"HYDRA_IFACE": loopback, "FI_TCP_IFACE": loopback, "UCX_TLS": "self,sm"}
+    environment |= {"QJIT_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     if ranks > os.cpu_count():  # a rank that waits must give up its core
         environment["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
     done = subprocess.run(
@@ -99,6 +102,18 @@ def print_traffic(ranks, qubits, figures):
         for name in ("layers", "layers gradient")
     ]
     print(f"{qubits:6}{ranks:6}{''.join(cells)}", flush=True)
+
+
+def print_estimate(figures):
+    """From 18 qubits on 8 ranks: a sixth of the qubits are outer in both, so the blocks are alike.
+
+    An exchange of all outer qubits moves 7/8 of a share there, and 63/64 of one here.
+    """
+    print(f"\nEstimate for 36 qubits on 64 nodes, with {LINK_BYTES / 1e9} GB/s out of each:")
+    for name in ("layers", "layers gradient"):
+        shares = figures[name]["most bytes"] / (16 * 2**15) * (63 / 64) / (7 / 8)
+        sent = shares * 16 * 2**30
+        print(f"{name:18}{shares:6.1f} shares{sent / 1e9:6.0f} GB a node{sent / LINK_BYTES:6.1f} s")
 
 
 def main():
@@ -117,9 +132,10 @@ def main():
         print(f"{name:18}{first * 1e3:12.1f}{second * 1e3:12.1f}{first / second:7.2f}x")
     print(f"\nqubits ranks{'bytes, forward':>16}{'shares':>8}{'gradient':>16}{'shares':>8}")
     print_traffic(2, options.qubits, two)
-    # In the last, a sixth of the qubits are outside a share, as with 36 qubits on 64 ranks.
-    for ranks, qubits in ((4, options.qubits), (8, 18)):
-        print_traffic(ranks, qubits, on_ranks(ranks, qubits, 0))
+    print_traffic(4, options.qubits, on_ranks(4, options.qubits, 0))
+    eight = on_ranks(8, 18, 0)
+    print_traffic(8, 18, eight)
+    print_estimate(eight)
 
 
 if __name__ == "__main__":
