@@ -15,6 +15,8 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 from qjit_runtime.errors import CompileError
 from qjit_runtime.locks import fork_safe_lock
 
+_LIBRARIES_PER_JIT = 64
+
 _lock = fork_safe_lock()
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again
 
@@ -62,9 +64,9 @@ def _new_machine(effort: int) -> Any:
 _machine = functools.cache(_new_machine)
 
 
-@functools.cache
-def _jit() -> Any:
-    # JITLink leaks 1 KB for each library it unloads; the older linker leaks 7 KB.
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    """A linker keeps some KB of each library that it has unloaded, so each serves only a few."""
     return binding.create_lljit_compiler(_new_machine(0), use_jit_link=True, suppress_errors=True)
 
 
@@ -174,7 +176,11 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any
     for name in exports:
         builder.export_symbol(name)
     with _lock:
+        number = next(_library_numbers)
+        jit = _jit(number // _LIBRARIES_PER_JIT)
         try:
-            return builder.link(_jit(), f"qjit{next(_library_numbers)}")
+            library = builder.link(jit, f"qjit{number}")
         except RuntimeError as error:
             raise CompileError(f"The compiled code cannot be loaded: {error}") from None
+    library.jit = jit  # which goes with the last of its libraries
+    return library

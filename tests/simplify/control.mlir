@@ -51,3 +51,23 @@ func.func @callbacks(%x: f64, %n: index) -> f64 {
   }
   func.return %r : f64
 }
+
+// CHECK-LABEL: @counting_while
+// CHECK-NOT: scf.while
+// CHECK: scf.for {{.*}} -> (f64)
+// CHECK-NEXT: math.sin
+// CHECK-NEXT: scf.yield
+func.func @counting_while(%x: f64, %start: i64, %n: i64) -> f64 {
+  %one = arith.constant 1 : i64
+  %first = arith.cmpi slt, %start, %n : i64
+  %r:3 = scf.while (%c = %first, %j = %start, %z = %x) : (i1, i64, f64) -> (i1, i64, f64) {
+    scf.condition(%c) %c, %j, %z : i1, i64, f64
+  } do {
+  ^bb0(%test: i1, %i: i64, %y: f64):
+    %sine = math.sin %y : f64
+    %next = arith.addi %i, %one : i64
+    %again = arith.cmpi slt, %next, %n : i64
+    scf.yield %again, %next, %sine : i1, i64, f64
+  }
+  func.return %r#2 : f64
+}

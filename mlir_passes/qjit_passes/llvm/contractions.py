@@ -24,7 +24,7 @@ from qjit_runtime.blas import LETTERS
 
 # In multiplications.
 _UNTHREADED = 8192  # no library starts threads for less
-_SHARE = 1 << 21  # enough to wake one of our threads for
+_SHARE = 1 << 19  # enough to wake one of our threads for
 _HUGE = 1 << 31  # long enough that the library's own threads do well even on a busy machine
 
 _FEWEST_ROWS = 96  # in a share; each packs all of B for itself

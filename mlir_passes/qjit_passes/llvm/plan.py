@@ -19,7 +19,7 @@ HOT = 4096
 TINY = 64
 """In optimised code, a generic of at most this many points costs less than a call."""
 
-_CALL_COSTS = {"quantum": 150, "runtime": 50}  # by dialect, in scalar operations
+_CALL_COSTS = {"quantum": 600, "runtime": 50}  # by dialect, in scalar operations
 _NOTICEABLE = 8  # a function's own work matters if it is at least this small a part of the rest
 _UNKNOWN_TRIPS = 10_000
 _REUSE = 8  # how often the average op must run for optimising its function to pay

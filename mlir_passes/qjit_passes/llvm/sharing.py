@@ -28,7 +28,7 @@ def _total_of(generic: Generic) -> Operation | None:
 def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
     """Emits a generic, unless threads cannot help."""
     cost, used = generic.work * weight(generic), closure.passed
-    if cost < 4 * _SHARE:
+    if cost < 2 * _SHARE:
         return False
     loops = schedule(generic, e.unit.vector_bytes)
     outer, total = loops[0], _total_of(generic)

@@ -8,15 +8,15 @@ from functools import reduce
 from operator import mul
 
 import numpy as np
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.ir.attributes import constant_value
+from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.control import blocks_of, first_slot, slots, trip_count
 from qjit_passes.ir.generic import Generic, identity
 from qjit_passes.ir.module import terminator
-from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import I64, INDEX, element_of, is_mutable, shape_of, size_of
+from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
+from qjit_passes.ir.types import I32, I64, INDEX, element_of, is_mutable, shape_of, size_of
 from qjit_passes.simplify.arithmetic import maker
 
 _LOOK_BACK = 8  # updates that a read may skip; a bound keeps the pass linear
@@ -143,11 +143,39 @@ def _for(b: Builder, op: Operation) -> Values | None:
     return None
 
 
+def _bound(test: SSAValue, counter: SSAValue) -> SSAValue | None:
+    """The `n` of `counter < n`."""
+    compare = maker(test, "arith.cmpi")
+    if compare is None or INTEGER_PREDICATES[attribute(compare, "predicate")] != "slt":
+        return None
+    return compare.operands[1] if compare.operands[0] is counter else None
+
+
+def _as_counted(b: Builder, loop: Operation) -> Values | None:
+    """`while i < n: i += 1`, which is how JAX spells a `fori_loop` with a run-time bound."""
+    test, *others = slots(loop)
+    for slot in others:
+        step, stop = maker(slot.yielded, "arith.addi"), _bound(test.init, slot.init)
+        if not (
+            step and stop and stop is _bound(test.yielded, slot.yielded) and stop.type in (I32, I64)
+        ):
+            continue
+        if step.operands[0] is slot.argument and constant_value(step.operands[1]) == 1:
+            body = loop.regions[1].detach_block(0)
+            index = body.insert_arg(INDEX, 0)
+            with b.inside(body, body.first_op):
+                counter = b.value("arith.index_cast", [index], slot.init.type)
+            slot.argument.replace_all_uses_with(counter)
+            bounds = b.index(slot.init), b.index(stop), b.index(1)
+            return b.op("scf.for", [*bounds, *loop.operands], loop.result_types, [body]).results
+    return None
+
+
 def _while(b: Builder, op: Operation) -> Values | None:
     if constant_value(op.operands[0]) is False:
         return list(op.operands)
     _bypass_invariants(op)
-    return None
+    return _as_counted(b, op)
 
 
 FOLDS: dict[str, Callable[[Builder, Operation], Values | None]] = {
