@@ -1,4 +1,4 @@
-"""How the simulator's time and memory grow with the qubits, and how near it comes to the CPU's peak.
+"""The simulator's time and memory by the number of qubits, and its share of the CPU's peak.
 
     python benchmarks/scaling.py [QUBITS ...]
 

@@ -95,7 +95,7 @@ class Native:
         self.gates(sim, 1, header, wires, Jet([np.array(parameters, float)]), 0)
 
 
-def run(script, lanes=None, chunk_bits=None, thread_count=None, seed=1):
+def run(script, lanes=None, tile_bits=None, thread_count=None, seed=1):
     """Gives what `script(native)` returns."""
     addresses, kept = library(lanes).addresses, []
 
@@ -106,7 +106,7 @@ def run(script, lanes=None, chunk_bits=None, thread_count=None, seed=1):
 
     callbacks, sites = [Callback(serve, [_WORDS], [_WORDS])], [Site("Gate", "user.py", 7)]
     with (
-        setting(addresses["qjit_sim_chunk_bits"], chunk_bits),
+        setting(addresses["qjit_sim_tile_bits"], tile_bits),
         setting(threads.LIBRARY.addresses["qjit_thread_count"], thread_count),
     ):
         Program.at(_LIBRARY.addresses["drive"], [], sites, callbacks, seed)()

@@ -61,7 +61,7 @@ def test_gates_that_are_wider_than_a_chunk():
     rng, wires = np.random.default_rng(3), list(range(10))
     rotation = Gate("PauliRot", wires, np.array([0.7]), word="XYXXYXZXYX")
     arrays = [random_array(rng, "matrix", wires[:5]), random_array(rng, "diagonal", wires[1:8])]
-    check(10, [rotation, *arrays], chunk_bits=7)
+    check(10, [rotation, *arrays], tile_bits=7)
 
 
 @pytest.mark.parametrize("angle", [0.0, 1e-300, np.pi, -7 * np.pi / 2, 12345.678, 1.9e6, 3e6, 1e22])

@@ -6,8 +6,8 @@ import pytest
 from simulator.circuits import random_circuit
 
 QUADRATIC = ("paulis", "probs", "density_matrix")
-# Qubits and the bits of a chunk: states smaller than a vector, whole ones, and ones in chunks.
-SIZES = [(1, None), (2, None), (3, None), (5, None), (7, None), (10, None), (9, 7), (11, 8)]
+# Qubits and the bits of a tile: states smaller than a vector, whole ones, and ones in chunks.
+SIZES = [(1, None), (2, None), (3, None), (5, None), (7, None), (10, None), (9, 7), (11, 7)]
 
 
 def close(actual, expected, tolerance):
@@ -44,27 +44,27 @@ def check_jets(circuit, seed, **options):
 
 
 @pytest.mark.parametrize("lanes", [2, 4, 8])
-@pytest.mark.parametrize(("qubits", "chunk_bits"), SIZES)
-def test_results_and_adjoint_gradients(lanes, qubits, chunk_bits):
+@pytest.mark.parametrize(("qubits", "tile_bits"), SIZES)
+def test_results_and_adjoint_gradients(lanes, qubits, tile_bits):
     for seed in range(100 * lanes, 100 * lanes + 5):
-        circuit, options = random_circuit([seed, qubits], qubits), {"chunk_bits": chunk_bits}
+        circuit, options = random_circuit([seed, qubits], qubits), {"tile_bits": tile_bits}
         close(circuit.simulate(lanes=lanes, **options)[0][0], circuit.results, 1e-12)
         check_gradient(circuit, seed, lanes=lanes, **options)
 
 
-@pytest.mark.parametrize(("qubits", "chunk_bits"), SIZES)
-def test_jets(qubits, chunk_bits):
+@pytest.mark.parametrize(("qubits", "tile_bits"), SIZES)
+def test_jets(qubits, tile_bits):
     for seed in range(3):
-        check_jets(random_circuit([seed, qubits], qubits, 20), seed, chunk_bits=chunk_bits)
+        check_jets(random_circuit([seed, qubits], qubits, 20), seed, tile_bits=tile_bits)
 
 
-@pytest.mark.parametrize(("qubits", "chunk_bits"), [(1, None), (4, None), (9, None), (9, 7)])
-def test_shifted_circuits(qubits, chunk_bits):
+@pytest.mark.parametrize(("qubits", "tile_bits"), [(1, None), (4, None), (9, None), (9, 7)])
+def test_shifted_circuits(qubits, tile_bits):
     for seed in range(4):
         circuit = random_circuit([seed, qubits], qubits, 20, kinds=QUADRATIC)
-        check_gradient(circuit, seed, method="parameter-shift", chunk_bits=chunk_bits)
+        check_gradient(circuit, seed, method="parameter-shift", tile_bits=tile_bits)
     circuit = random_circuit(qubits, qubits, 20)
-    check_gradient(circuit, 0, 1e-6, method="finite-diff", chunk_bits=chunk_bits)
+    check_gradient(circuit, 0, 1e-6, method="finite-diff", tile_bits=tile_bits)
 
 
 @pytest.mark.parametrize("qubits", [1, 2, 4])
@@ -77,7 +77,7 @@ def test_jets_from_shifted_circuits(qubits):
 def test_results_do_not_depend_on_the_number_of_threads():
     circuit = random_circuit(0, 12, 60)
     rows = cotangents(circuit, 0, 1, 1)
-    runs = [circuit.simulate((), rows, chunk_bits=7, thread_count=count) for count in (1, 2, 5)]
+    runs = [circuit.simulate((), rows, tile_bits=7, thread_count=count) for count in (1, 2, 5)]
     for results, gradients in runs[1:]:
         np.testing.assert_array_equal(results, runs[0][0])
         np.testing.assert_array_equal(gradients, runs[0][1])

@@ -38,8 +38,8 @@ def assert_drawn_from(counts, expected):
     assert scipy.stats.chisquare(counts, expected * counts.sum()).pvalue > 1e-4
 
 
-@pytest.mark.parametrize(("qubits", "chunk_bits"), [(3, None), (9, None), (9, 7)])
-def test_samples_and_estimates_follow_the_state(qubits, chunk_bits):
+@pytest.mark.parametrize(("qubits", "tile_bits"), [(3, None), (9, None), (9, 7)])
+def test_samples_and_estimates_follow_the_state(qubits, tile_bits):
     angles, wires = np.array([0.0, *np.linspace(1, 2, qubits - 1)]), [qubits - 1, 0, 1]
 
     def script(native):
@@ -51,13 +51,13 @@ def test_samples_and_estimates_follow_the_state(qubits, chunk_bits):
         native.free(sim)
         return samples, frequencies, words
 
-    samples, frequencies, (noisy, certain) = run(script, chunk_bits=chunk_bits)
+    samples, frequencies, (noisy, certain) = run(script, tile_bits=tile_bits)
     assert_drawn_from(np.bincount(samples, minlength=8), chances(angles[wires]))
     assert_drawn_from(np.round(frequencies * SHOTS), chances(angles[wires]))
     assert 0 < abs(noisy - np.cos(2)) < 5 / SHOTS**0.5
     assert certain == pytest.approx(1, abs=1e-12)
-    np.testing.assert_array_equal(run(script, chunk_bits=chunk_bits)[0], samples)
-    assert (run(script, chunk_bits=chunk_bits, seed=2)[0] != samples).any()
+    np.testing.assert_array_equal(run(script, tile_bits=tile_bits)[0], samples)
+    assert (run(script, tile_bits=tile_bits, seed=2)[0] != samples).any()
 
 
 def test_shifted_circuits_take_shots_of_their_own():
@@ -89,8 +89,8 @@ def walk(native, sim, shots, body):
 
 
 @pytest.mark.parametrize("shots", [0, SHOTS])
-@pytest.mark.parametrize(("qubits", "chunk_bits"), [(4, None), (12, None), (9, 7)])
-def test_branches_have_their_weights_and_states(shots, qubits, chunk_bits):
+@pytest.mark.parametrize(("qubits", "tile_bits"), [(4, None), (12, None), (9, 7)])
+def test_branches_have_their_weights_and_states(shots, qubits, tile_bits):
     angles = [0.9, 0.0, 2.0]
 
     def script(native):
@@ -108,7 +108,7 @@ def test_branches_have_their_weights_and_states(shots, qubits, chunk_bits):
         return leaves
 
     weights = np.zeros(8)
-    for weight, (outcomes, final) in run(script, chunk_bits=chunk_bits):
+    for weight, (outcomes, final) in run(script, tile_bits=tile_bits):
         weights[np.dot(outcomes, [4, 2, 1])] += weight
         expected = chances([0, np.pi * outcomes[2], np.dot(outcomes, [0.3, 0.6, 0.9])])
         np.testing.assert_allclose(final, expected, atol=1e-12)

@@ -9,8 +9,8 @@ from qjit_runtime.kernel import Library
 _CACHE_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
-def _chunk_bits() -> int:
-    """The qubits of a chunk that takes up half of a core's second-level cache."""
+def _tile_bits() -> int:
+    """The qubits of a tile that takes up half of a core's second-level cache."""
     try:
         kibibytes = int(_CACHE_SIZE.read_text().strip().removesuffix("K"))
     except (OSError, ValueError):
@@ -19,7 +19,7 @@ def _chunk_bits() -> int:
 
 
 def _prepare(addresses: dict[str, int]) -> None:
-    ctypes.c_int64.from_address(addresses["qjit_sim_chunk_bits"]).value = _chunk_bits()
+    ctypes.c_int64.from_address(addresses["qjit_sim_tile_bits"]).value = _tile_bits()
 
 
 def library(lanes: int | None = None) -> Library:

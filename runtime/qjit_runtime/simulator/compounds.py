@@ -108,10 +108,10 @@ def _find_quartets(sim: Register, steps: Steps, count: int) -> None:
 
 @inline
 def _find_tables(sim: Register, steps: Steps, count: int) -> None:
-    """Each phase joins the open table that it enlarges least, and so moves forward to it."""
+    """Each phase joins the open table that it enlarges least, if either can move to the other."""
     most = max(min(_MOST_TABLE_QUBITS, sim.bits - 3), lane_bits())
     tables, flipped = k.cast(Steps, k.stack(Ptr, _OPEN_TABLES)), k.stack(int, _OPEN_TABLES)
-    k.clear(flipped, _OPEN_TABLES, 0xFF)  # since each table's place; nothing can join these
+    k.clear(flipped, _OPEN_TABLES)  # since each table's place
     opened = 0
     for i in range(count):
         step = step_at(steps, i)
@@ -119,21 +119,23 @@ def _find_tables(sim: Register, steps: Steps, count: int) -> None:
             for j in range(_OPEN_TABLES):
                 flipped[j] |= step.x if step.kind == PAIR else step.support
             continue
-        best: Step = NULL
-        least = MOST_QUBITS
-        for j in range(_OPEN_TABLES):
-            if not flipped[j] & step.support:
-                table = step_at(tables, j)
-                growth = k.popcount(step.support & ~table.z)
-                if growth < least and k.popcount(table.z) + growth <= most:
-                    best, least = table, growth
-        if not best:
+        chosen, least = -1, MOST_QUBITS
+        for j in range(min(opened, _OPEN_TABLES)):
+            table = step_at(tables, j)
+            growth = k.popcount(step.support & ~table.z)
+            can_meet = not (flipped[j] & step.support and flipped[j] & table.support)
+            if can_meet and growth < least and k.popcount(table.z) + growth <= most:
+                chosen, least = j, growth
+        if chosen < 0:
             if k.popcount(step.support | (k.lanes() - 1)) > most:
                 continue
-            best = _new_parent(sim, TABLE, step)
-            best.z, best.mask, best.value = k.lanes() - 1, step.mask, step.value
-            put_step(tables, opened, best)
-            flipped[opened], opened = 0, (opened + 1) % _OPEN_TABLES
+            table, chosen = _new_parent(sim, TABLE, step), opened % _OPEN_TABLES
+            table.z, table.mask, table.value = k.lanes() - 1, step.mask, step.value
+            put_step(tables, chosen, table)
+            flipped[chosen], opened = 0, opened + 1
+        best = step_at(tables, chosen)
+        if flipped[chosen] & step.support:
+            best.sibling, flipped[chosen] = step, 0
         _adopt(best, step)
         best.mask &= step.mask & ~(step.value ^ best.value)  # the controls that all share
         best.value &= best.mask

@@ -1,8 +1,11 @@
 """Runs a list of steps over a state: pass by pass, chunk by chunk, on all threads.
 
-A chunk goes through every step of its pass while it is in the cache. It stays where it is: copying
-it to a buffer and back costs as much as four steps. Chunks are dealt into slices that do not depend
-on the number of threads, and the slices' sums are added in order, so neither do results.
+A chunk goes through every step of its pass while it is in the last-level cache. The pass is
+scheduled once more, into groups whose tiles fit the second level. Nothing is moved: copying a chunk
+to a buffer and back costs as much as four steps.
+
+Chunks are dealt into slices that do not depend on the number of threads, and the slices' sums are
+added in order, so neither do results.
 """
 
 from collections.abc import Callable
@@ -12,7 +15,7 @@ from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel, variabl
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import lane_bits
-from qjit_runtime.simulator.kernels.paulis import TILE_BITS
+from qjit_runtime.simulator.kernels.paulis import fewest_qubits
 from qjit_runtime.simulator.records import (
     DENSE,
     Register,
@@ -30,11 +33,15 @@ EVOLVE, OBSERVE, SEED, REWIND = WRITES_KET, 0, WRITES_BRA, WRITES_KET | WRITES_B
 
 MOST_SLICES = 64
 _LARGE_BITS = 14
-_RUN_BITS = 7  # a chunk is made of runs of at least so many qubits
+_CHUNK_GROWTH = 3  # a chunk has so many more qubits than a tile
+# How many qubits a pass and a group may choose; their others are the lowest. Amplitudes that differ
+# in high qubits compete for the same few places in the cache.
+_CHUNK_CHOICE, _TILE_CHOICE = 7, 3
+_RUN_BITS = 7  # consecutive qubits that keep the prefetcher busy
 _MOST_SUMS = 2**20  # doubles, for all slices together
 _ROUND_BITS = 28  # Ctrl-C is heard after about 2 to this power updates of an amplitude
 
-chunk_bits: Ptr[int] = variable("qjit_sim_chunk_bits", int)
+tile_bits: Ptr[int] = variable("qjit_sim_tile_bits", int)
 
 Visit = Callable[[Step, Window, Ptr[float]], None]
 """Does a step's work on a window, and adds to the sums that it is given."""
@@ -48,6 +55,8 @@ class _Job(Struct):
     steps: Steps
     count: int
     inside: int
+    groups: Ptr[Pass]
+    group_count: int
     outside: int
     first_chunk: int
     slice_chunks: int
@@ -60,12 +69,19 @@ def _run_slice(data: Ptr, number: int) -> None:
     job, windows = k.cast(_Job, data), k.stack(Window)
     windows[0] = job.whole
     window, sums = windows[0], job.sums + number * job.sums_size
-    window.inside, first = job.inside, job.first_chunk + number * job.slice_chunks
+    first = job.first_chunk + number * job.slice_chunks
     for chunk in range(first, first + job.slice_chunks):
-        window.base = bits.deposit(chunk, job.outside)
-        for i in range(job.count):
-            step = step_at(job.steps, i)
-            job.visit(step, window, sums + step.offset)
+        for g in range(job.group_count):
+            group, tile = job.groups[g], 0
+            window.inside, tiles = group.inside, job.inside & ~group.inside
+            while True:
+                window.base = bits.deposit(chunk, job.outside) | tile
+                for i in range(group.first, group.first + group.count):
+                    step = step_at(job.steps, i)
+                    job.visit(step, window, sums + step.offset)
+                tile = bits.next_subset(tile, tiles)
+                if tile == 0:
+                    break
 
 
 @inline
@@ -115,28 +131,40 @@ def _mark_idle(steps: Steps, count: int, access: int, zeros: int) -> None:
             zeros = step.idle
 
 
+@inline
+def _choose_sizes(sim: Register, access: int, chunks: Blocking, tiles: Blocking) -> int:
+    """Gives how many of its chunk's lowest qubits every tile has."""
+    both = int(access & WRITES_BRA != 0)
+    size, least = tile_bits[0] - k.trailing_zeros(sim.copies) - both, fewest_qubits()
+    chunks.size = max(min(size + _CHUNK_GROWTH, sim.bits - 2), least)
+    tiles.size = max(min(size, chunks.size), least)
+    low = max(chunks.size - _CHUNK_CHOICE, min(_RUN_BITS, chunks.size - 4), lane_bits())
+    chunks.qubits, chunks.always = sim.everything(), (1 << low) - 1
+    chunks.commuting = tiles.commuting = not access & WRITES_KET
+    return low if tiles.size == chunks.size else max(tiles.size - _TILE_CHOICE + both, low)
+
+
 @attributes("noinline")
 @kernel
 def _run_blocked(
     sim: Register, given: Steps, count: int, whole: Window, visit: Visit, access: int, zeros: int
 ) -> None:
-    mark = sim.arena.mark()
-    steps, passes = sim.arena.take(Ptr[Step], count), sim.arena.take(Pass, count)
+    mark, job = sim.arena.mark(), k.stack(_Job)[0]
+    chunks, tiles = k.stack(Blocking)[0], k.stack(Blocking)[0]
+    low = _choose_sizes(sim, access, chunks, tiles)
+    steps, group_counts = sim.arena.take(Ptr[Step], count), sim.arena.take(int, count)
+    passes, groups = sim.arena.take(Pass, count), sim.arena.take(Pass, count)
     k.copy(steps, given, count)
-    blocking, job = k.stack(Blocking)[0], k.stack(_Job)[0]
-    blocking.qubits, blocking.commuting = sim.everything(), not access & WRITES_KET
-    size = chunk_bits[0] - k.trailing_zeros(sim.copies) - int(access & WRITES_BRA != 0)
-    blocking.size = max(min(size, sim.bits - 2), lane_bits() + TILE_BITS)
-    blocking.always = (1 << max(min(_RUN_BITS, blocking.size - 4), lane_bits())) - 1
-    number = schedule(steps, count, blocking, passes)
+    number = schedule(steps, count, chunks, passes)
+    for i in range(number):
+        first, inside = passes[i].first, passes[i].inside
+        tiles.qubits, tiles.always = inside, bits.deposit((1 << low) - 1, inside)
+        group_counts[i] = schedule(steps + first, passes[i].count, tiles, groups + first)
     _mark_idle(steps, count, access, zeros)
     job.whole, job.visit = whole, visit
     for i in range(number):
-        job.steps, job.count, job.inside = (
-            steps + passes[i].first,
-            passes[i].count,
-            passes[i].inside,
-        )
+        first, job.count, job.inside = passes[i].first, passes[i].count, passes[i].inside
+        job.steps, job.groups, job.group_count = steps + first, groups + first, group_counts[i]
         _run_pass(sim, job)
     sim.arena.release(mark)
 
@@ -144,7 +172,7 @@ def _run_blocked(
 @inline
 def is_large(sim: Register) -> bool:
     """Whether the state is worth cutting into chunks, for the cache and for threads."""
-    return sim.bits >= min(chunk_bits[0], _LARGE_BITS)
+    return sim.bits >= min(tile_bits[0], _LARGE_BITS)
 
 
 @attributes("noinline")

@@ -7,8 +7,7 @@ from qjit_runtime.core.context import Context, process
 from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import Ptr, attributes, export, extern, i32, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
-from qjit_runtime.simulator.algebra import lane_bits
-from qjit_runtime.simulator.kernels.paulis import TILE_BITS
+from qjit_runtime.simulator.kernels.paulis import fewest_qubits
 from qjit_runtime.simulator.records import ADJOINT, MOST_ORDER, Fork, Register
 from qjit_runtime.simulator.timeline import (
     drop_states,
@@ -57,7 +56,7 @@ def qjit_sim_new(
     k.clear(sim)
     sim.ctx, sim.qubits, sim.method, sim.order, sim.site = ctx, qubits, method, order, site
     sim.recorded, sim.keeps_log, sim.difference = recorded != 0, keeps_log, difference
-    sim.bits = max(qubits, lane_bits() + TILE_BITS)
+    sim.bits = max(qubits, fewest_qubits())
     sim.copies, sim.stride = copies, 2 << sim.bits
     sim.ket = new_state(sim)
     sim.arena.open(ctx)

@@ -38,7 +38,7 @@ def rotate(op: Op) -> None:
 
 @inline
 def rotate_all(op: Op) -> None:
-    """The same for every rotation in a log. One by one, the sines take half of a small gate's time."""
+    """The same for a whole log. One by one, the sines take half of a small gate's time."""
     angles, sines = k.stack(float, _BATCH), k.stack(float, _BATCH)
     ops = k.stack(Ptr[Op], _BATCH)
     k.clear(angles, _BATCH)

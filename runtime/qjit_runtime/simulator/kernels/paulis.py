@@ -1,7 +1,7 @@
 """Pauli words that share their X-mask, measured or applied together.
 
-The words differ only in their signs. Over a tile of eight vectors, a Walsh-Hadamard transform gives
-every pattern of signs at once, so a word costs one operation for each tile.
+The words differ only in their signs. Over a bunch of eight vectors, a Walsh-Hadamard transform gives
+every pattern of signs at once, so a word costs one operation for each bunch.
 """
 
 from typing import Any, NamedTuple
@@ -9,20 +9,25 @@ from typing import Any, NamedTuple
 from qjit_runtime.kernel import Const, Ptr, Struct, Vec, attributes, embedded, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
-from qjit_runtime.simulator.algebra import Complex, lane_numbers, load, store
+from qjit_runtime.simulator.algebra import Complex, lane_bits, lane_numbers, load, store
 from qjit_runtime.simulator.kernels.place import OVERLAP, Place
 from qjit_runtime.simulator.records import CROSS, Step, Window
 
-TILE_BITS = 3
+_BUNCH_BITS = 3
 MOST_TERMS = 64
-_TILE = range(2**TILE_BITS)
+_BUNCH = range(2**_BUNCH_BITS)
+
+
+def fewest_qubits() -> int:
+    """That a window must have."""
+    return lane_bits() + _BUNCH_BITS
 
 
 def _hadamard_transform(vectors: list[Any]) -> list[Any]:
-    for bit in (1 << level for level in range(TILE_BITS)):
+    for bit in (1 << level for level in range(_BUNCH_BITS)):
         vectors = [
             vectors[j ^ bit] - vectors[j] if j & bit else vectors[j] + vectors[j ^ bit]
-            for j in _TILE
+            for j in _BUNCH
         ]
     return vectors
 
@@ -47,7 +52,7 @@ class _Word(Struct):
     factor: Vec  # its signs in the lanes, times its weight
     total: Vec
     z: int
-    next: "_Word"  # with the same signs over a tile
+    next: "_Word"  # with the same signs over a bunch
     padding: Ptr[int] = embedded(6)  # keeps each vector within a cache line
 
 
@@ -85,31 +90,31 @@ def paulis(step: Step, window: Window, place: Place, mode: Const[int]) -> None:
     pairing = _Pairing(flip, partners, *((k.lanes(), -1.0) if step.form == CROSS else (0, 1.0)))
     first, free = 2 * (place.first & ~low), 2 * (bits.extract(window.inside, window.frame) & ~low)
     # The words are Hermitian, so half of the pairs tell all.
-    halves = (mode != OVERLAP or bra == ket) and flip & free != 0 and k.popcount(free) > TILE_BITS
+    halves = (mode != OVERLAP or bra == ket) and flip & free != 0 and k.popcount(free) > _BUNCH_BITS
     free &= ~bits.highest(flip & free) if halves else -1
-    tile = bits.deposit(len(_TILE) - 1, free)
-    free &= ~tile
-    corners = [bits.deposit(j, tile) for j in _TILE]
+    bunch = bits.deposit(len(_BUNCH) - 1, free)
+    free &= ~bunch
+    corners = [bits.deposit(j, bunch) for j in _BUNCH]
 
-    words, patterns = k.stack(_Word, MOST_TERMS), k.stack(Ptr[_Word], len(_TILE))
-    k.clear(patterns, len(_TILE))
+    words, patterns = k.stack(_Word, MOST_TERMS), k.stack(Ptr[_Word], len(_BUNCH))
+    k.clear(patterns, len(_BUNCH))
     term, count = step.terms, 0
     while term:
         word, z = words[count], bits.extract(term.z, window.frame)
         scale = (2.0 if halves else 1.0) if mode == OVERLAP else term.weight
         scale *= term.sign * _sign(term.z & window.base & ~window.frame)
         word.factor, word.total, word.z = _lane_signs(z) * scale, k.splat(0.0), 2 * (z & ~low)
-        pattern = bits.extract(word.z, tile)
+        pattern = bits.extract(word.z, bunch)
         word.next, patterns[pattern] = patterns[pattern][0], words + count
         term, count = term.next, count + 1
 
     subset = 0
     while True:
         at = first | subset
-        places, spectrum = [at | corner for corner in corners], [k.splat(0.0) for _ in _TILE]
+        places, spectrum = [at | corner for corner in corners], [k.splat(0.0) for _ in _BUNCH]
         if mode == OVERLAP:
             spectrum = _hadamard_transform([pairing.overlap(bra, ket, i) for i in places])
-        for j in _TILE:
+        for j in _BUNCH:
             word = patterns[j][0]
             while word:
                 if mode == OVERLAP:
