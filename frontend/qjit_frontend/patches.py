@@ -26,8 +26,13 @@ def restore_jax_names() -> None:
     def is_concrete(value: Any) -> bool:
         return not isinstance(value, jax.core.Tracer) or value.to_concrete_value() is not None
 
+    def take_current_trace() -> Any:
+        """JAX's own leaves no trace in place, but PennyLane makes arrays meanwhile."""
+        return nullcontext(jax.extend.core.find_top_trace(()))
+
     vars(jax.core).setdefault("is_concrete", is_concrete)
-    for name in ("concrete_or_error", "TraceTag", "set_current_trace", "take_current_trace"):
+    vars(jax.core).setdefault("take_current_trace", take_current_trace)
+    for name in ("concrete_or_error", "TraceTag", "set_current_trace"):
         vars(jax.core).setdefault(name, getattr(jax.extend.core, name))
 
 
