@@ -17,6 +17,7 @@ from qjit_runtime.locks import fork_safe_lock
 
 _LIBRARIES_PER_JIT = 64
 
+fork_safe_lock(binding.ffi.lib._lock._lock)  # llvmlite's own: any thread may unload a library
 _lock = fork_safe_lock()
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again
 
