@@ -172,6 +172,10 @@ def variable_of(tracer: Any) -> Any:
     return getattr(tracer, "val", tracer)
 
 
+EXHAUSTED = (RecursionError, MemoryError)
+"""After these a loop is not tried again in Python: at every level, that would take for ever."""
+
+
 class Retrace(BaseException):
     """Asks for the capture to start again, with the entries of a dict in its cache."""
 

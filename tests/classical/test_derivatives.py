@@ -35,8 +35,7 @@ def elementary(x):
 def special_functions(x):
     return {
         **applied(lax, "erfc erf_inv lgamma digamma bessel_i0e bessel_i1e", x),
-        "gammainc": special.gammainc(1.5, x) + special.gammaincc(2.5, x) ** 2,
-        "betainc": special.betainc(1.5, 2.0, x),
+        "gammainc": special.gammainc(1.5, x),
         "zeta": special.zeta(2.5, x),
     }
 

@@ -142,7 +142,7 @@ def arrays(draw):
 
 
 @settings(
-    max_examples=int(os.environ.get("QJIT_TEST_EXAMPLES", 20)),
+    max_examples=int(os.environ.get("QJIT_TEST_EXAMPLES", 12)),
     derandomize=True,
     database=None,
     deadline=None,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qjit_frontend.tracing import capture_cache, setting
+from qjit_frontend.tracing import EXHAUSTED, capture_cache, setting
 
 SHORT = 256
 """A loop of at most this many iterations is cheap to unroll."""
@@ -45,6 +45,8 @@ def speculate(stage: Callable[[], None], length: int) -> bool:
     try:
         with setting(_LENGTHS, (*_LENGTHS.get(), length)):
             stage()
+    except EXHAUSTED:
+        raise
     except (Exception, _Unroll):  # if the body is at fault, it will raise again in Python
         return False
     attempts().staged_short_loop |= length <= SHORT

@@ -1,7 +1,6 @@
 """Loops and branches that are compiled inside `@qjit`, and are plain Python outside it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial, wraps
 from operator import index as as_integer
 from typing import Any
@@ -15,7 +14,7 @@ from qjit_frontend.classical.progress import ProgressBar
 from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
 from qjit_frontend.classical.values import truth, without_gates
 from qjit_frontend.source import refusal
-from qjit_frontend.tracing import converted
+from qjit_frontend.tracing import EXHAUSTED, converted
 
 Body = Callable[..., Any]
 
@@ -76,8 +75,12 @@ def for_loop(
             if quantum.is_staging():
                 if any(isinstance(bound, Tracer) for bound in bounds):
                     return _result(stage(bounds, advance, state))
-                with suppress(Exception):  # if it is the body's own, Python raises it again
+                try:
                     return _result(stage(bounds, advance, state))
+                except EXHAUSTED:
+                    raise
+                except Exception:
+                    pass  # if it is the body's own, Python raises it again
             for index in bar.over(range(*bounds)) if bar else range(*bounds):
                 state = advance(index, state)
             return _result(state)
@@ -117,6 +120,8 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
             if quantum.is_staging():
                 try:
                     return _result(stage_while(test, advance, state))
+                except EXHAUSTED:
+                    raise
                 except Exception as error:
                     failure = error
             while True:

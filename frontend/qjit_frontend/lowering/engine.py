@@ -22,8 +22,9 @@ from qjit_frontend.source import line_in, refusal, with_line
 from qjit_frontend.tracing import Function, trace
 from qjit_passes.ir.attributes import Line, location
 from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.generic import elementwise
 from qjit_passes.ir.module import Functions
-from qjit_passes.ir.types import element_type, value_type
+from qjit_passes.ir.types import element_type, is_inexact, value_type
 from qjit_runtime.errors import CompileError
 
 Equation: TypeAlias = Any
@@ -152,13 +153,21 @@ class Scope:
                 known[atom] = self.constant(constants[atom], atom.aval)
             return known[atom]
 
+        def read_stopped(atom: Any) -> SSAValue:
+            value = read(atom)
+            if isinstance(atom, Literal) or not is_inexact(value):
+                return value
+            return elementwise(self.b, lambda x: self.b.value("gradient.stop", [x]), value)
+
         self.translation.origins.update(function.origins)
         outer = self.line, self.b.location
         for equation, is_differentiated in _needed(jaxpr):
             self._locate(equation, outer[0])
             try:
-                scope = self if is_differentiated else replace(self, order=0)
-                results = scope._apply(equation, read)
+                if is_differentiated or not self.order:
+                    results = self._apply(equation, read)
+                else:  # as in softmax's maximum: with constant operands it needs no rules
+                    results = replace(self, order=0)._apply(equation, read_stopped)
             except CompileError as error:
                 raise with_line(error, self.line) from error.__cause__
             known.update(zip(equation.outvars, results, strict=True))
