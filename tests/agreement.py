@@ -1,4 +1,4 @@
-"""Compares pytrees of results with JAX's, and makes arguments for them."""
+"""Compares pytrees of results with a reference, and makes arguments for them."""
 
 import jax
 import numpy as np
@@ -18,8 +18,19 @@ def _as_numpy(leaf):
     return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
 
 
+def assert_same(actual, expected, atol=1e-10, rtol=1e-9):
+    """For any reference: the same structure, shapes and values, with no NaN."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for (path, got), want in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
+    ):
+        where = jax.tree_util.keystr(path)
+        assert np.shape(got) == np.shape(want), where
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=atol, equal_nan=False, err_msg=where)
+
+
 def assert_agree(actual, expected, ulps=2000):
-    """The same structure, shapes and dtypes; equal integers, and floats equal to within `ulps`."""
+    """For JAX's results: the same dtypes and NaNs too, and floats equal to within `ulps`."""
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     faults = []
     pairs = zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True)

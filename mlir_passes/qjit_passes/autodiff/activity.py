@@ -6,7 +6,7 @@ function may write or free count as one value, so a buffer is active everywhere 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -17,6 +17,7 @@ from qjit_passes.ir.attributes import error_at
 from qjit_passes.ir.control import CONTROL_FLOW, flows
 from qjit_passes.ir.effects import aliased_by, escaping_from, read_by, written_by
 from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import terminator, walk
 from qjit_passes.ir.types import is_buffer, is_handle, is_inexact, is_mutable, is_pointer
 from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, sources
@@ -54,17 +55,6 @@ def _same_memory(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
         base = base_of(source)
         if is_mutable(source) and (is_allocation(base) or sources(base)):
             yield source, target
-
-
-def _reachable(roots: Iterable[object], edges: dict[object, list[object]]) -> set[object]:
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        for node in edges.get(pending.pop(), ()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found
 
 
 def _check_pointers(ops: list[Operation]) -> None:
@@ -111,5 +101,5 @@ def active_values(
             if carries(source) and carries(target):
                 onward[source].append(target)
                 back[target].append(source)
-    active = _reachable(varied, onward) & _reachable(useful, back)
+    active = {*reachable(varied, onward.__getitem__)} & {*reachable(useful, back.__getitem__)}
     return {node for node in active if isinstance(node, SSAValue)}

@@ -19,9 +19,10 @@ from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import CONSTANT_OPS, set_attributes
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import LOOPS, block_of, enclosing
+from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import append_argument, append_result, erase, terminator
 from qjit_passes.ir.types import bytes_of, is_buffer, is_handle, kind_of
-from qjit_passes.memory.aliases import base_of, is_allocation
+from qjit_passes.memory.aliases import base_of, is_allocation, sources
 
 _CONSTANTS = CONSTANT_OPS | {"memory.zeros"}
 _SMALL_BYTES = 256  # copying this much is cheaper than keeping an allocation off the stack
@@ -54,6 +55,7 @@ class Recorder:
         self._slots = slots
         self._frames: dict[Block, _Frame] = {}
         self._kept: list[SSAValue] = []
+        self._kept_names: set[SSAValue] = set()
         self._copies: dict[tuple[SSAValue, Operation | None, bool], SSAValue] = {}
 
     @property
@@ -139,7 +141,7 @@ class Recorder:
                 found = self.b.clone(op, operands).results[0]
         else:
             if is_buffer(value) or is_handle(value):
-                self._kept += filter(is_allocation, self.overwrites.origins(value))
+                self._kept += filter(is_allocation, reachable([value], sources, self._kept_names))
             frame.pushed.append(value)
             found = append_result(frame.pop, value.type)
         frame.values[value] = found

@@ -1,6 +1,7 @@
 """The functions of a module, by name."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
@@ -10,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSA
 from qjit_passes.ir.attributes import attribute, error_at, symbols
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.effects import effects_of
+from qjit_passes.ir.graphs import reachable
 
 
 def walk(block: Block) -> list[Operation]:
@@ -17,15 +19,19 @@ def walk(block: Block) -> list[Operation]:
 
     A list, so that the caller may edit the block; it is also several times faster than xDSL's walk.
     """
-    found = []
+    found: list[Operation] = []
+    _collect(block, found)
+    return found
+
+
+def _collect(block: Block, found: list[Operation]) -> None:
     op = block.first_op
     while op is not None:
         found.append(op)
         for region in op.regions:
             for inner in region.blocks:
-                found += walk(inner)
+                _collect(inner, found)
         op = op.next_op
-    return found
 
 
 def terminator(block: Block) -> Operation:
@@ -84,6 +90,7 @@ class Functions:
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
         self._by_name: dict[str, FuncOp] = {}
+        self._namesakes: Counter[str] = Counter()
         self._observable: dict[str, bool] = {}
         for op in module.body.block.ops:
             if not isinstance(op, FuncOp) or not op.body.blocks:
@@ -102,10 +109,9 @@ class Functions:
     def _register(self, function: FuncOp, name: str, public: bool) -> FuncOp:
         # Names come from users, and reach LLVM and the linker.
         stem = unique = re.sub(r"^(?=[\d.]|$)|[^\w.]", "_", name, flags=re.ASCII)
-        count = 0
         while unique in self._by_name:
-            count += 1
-            unique = f"{stem}_{count}"
+            self._namesakes[stem] += 1
+            unique = f"{stem}_{self._namesakes[stem]}"
         function.properties["sym_name"] = StringAttr(unique)
         function.properties["sym_visibility"] = StringAttr("public" if public else "private")
         self._by_name[unique] = function
@@ -145,15 +151,12 @@ class Functions:
 
     def reachable(self, roots: Iterable[FuncOp]) -> list[FuncOp]:
         """The roots and all the functions that they name, directly or not."""
-        found = list(roots)
-        seen = set(found)
-        for function in found:
-            for op in (function, *walk(function.body.block)):
-                for name in symbols(op):
-                    if self[name] not in seen:
-                        seen.add(self[name])
-                        found.append(self[name])
-        return found
+
+        def named_by(function: FuncOp) -> list[FuncOp]:
+            ops = function, *walk(function.body.block)
+            return [self[name] for op in ops for name in symbols(op)]
+
+        return reachable(roots, named_by)
 
     def remove_unreachable(self) -> None:
         keep = set(self.reachable(filter(is_public, self)))

@@ -17,6 +17,7 @@ from qjit_passes.ir.control import (
     slots,
 )
 from qjit_passes.ir.effects import allocated_by, effects_of
+from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import terminator, walk
 from qjit_passes.ir.types import is_mutable
 
@@ -51,15 +52,7 @@ def ancestors(
     values: Iterable[SSAValue], through: Callable[[SSAValue], bool] = lambda _: True
 ) -> list[SSAValue]:
     """The values and, for those that `through` accepts, their sources, and so on."""
-    seen = dict.fromkeys(values)
-    pending = list(seen)
-    while pending:
-        value = pending.pop()
-        for source in sources(value) if through(value) else ():
-            if source not in seen:
-                seen[source] = None
-                pending.append(source)
-    return list(seen)
+    return reachable(values, lambda value: sources(value) if through(value) else ())
 
 
 def origins(value: SSAValue) -> list[SSAValue]:

@@ -18,7 +18,8 @@ from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.module import Functions, erase, replace, retype, set_type, walk
 from qjit_passes.ir.types import element_of, is_tensor, memref_type, shape_of
 from qjit_passes.memory.aliases import base_of, bypass_unchanged
-from qjit_passes.memory.in_place import needed_copies, sink_updates
+from qjit_passes.memory.in_place import needed_copies
+from qjit_passes.memory.sinking import sink_updates
 
 
 def _constant(b: Builder, op: Operation) -> Values:

@@ -27,7 +27,7 @@ from qjit_passes.ir.module import Functions, terminator
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import INDEX, is_mutable
 from qjit_passes.memory.aliases import base_of, entering
-from qjit_passes.memory.ownership import Carried, Computed, Flag, Flags, Merge, known
+from qjit_passes.memory.ownership import Carried, Computed, Flag, Flags, Merge
 
 FREE_OPS = {
     "memref": "memref.dealloc",
@@ -183,7 +183,7 @@ def _free(b: Builder, flags: Flags, owner: SSAValue, flag: Flag) -> None:
         b.op(FREE_OPS[owner.type.name], [owner])
         return []
 
-    static = known(flag)
+    static = flags.known(flag)
     if static is None:
         b.branch(flags.value(flag), free, list)
     elif static:
@@ -191,7 +191,7 @@ def _free(b: Builder, flags: Flags, owner: SSAValue, flag: Flag) -> None:
 
 
 def _owned(b: Builder, flags: Flags, value: SSAValue, flag: Flag) -> SSAValue:
-    static = known(flag)
+    static = flags.known(flag)
     if static is None:
         return b.branch(flags.value(flag), lambda: [value], lambda: [b.copy(value)])[0]
     return value if static else b.copy(value)

@@ -1,11 +1,10 @@
 """The `dedupe-frees` stage: each allocation is freed once, by the program or by the tape.
 
-Differentiation hands a buffer to the tape with `tape.keep`, once for each name under which the
-reverse sweep reads it, and leaves the program's own free where it was:
+Differentiation hands each allocation that the reverse sweep may read to the tape, with `tape.keep`,
+and leaves the program's own free where it was:
 
     %a = memref.alloc()                       %a = memref.alloc()
-    tape.keep %tape, %a                       tape.keep %tape, %a
-    tape.keep %tape, %a
+    tape.keep %tape, %a             ->        tape.keep %tape, %a
     memref.dealloc %a
 
 A free is dropped if everything that it might free is kept. If it might also free something else, or
@@ -21,13 +20,21 @@ from xdsl.ir import Operation, SSAValue
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import block_of
 from qjit_passes.ir.effects import freed_by
+from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import is_mutable
-from qjit_passes.memory.aliases import base_of, is_allocation, origins
+from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, sources
 
 
-def _allocations(values: list[SSAValue]) -> set[SSAValue]:
-    return {found for value in values for found in origins(value) if is_allocation(found)}
+def _links(values: list[SSAValue]) -> dict[SSAValue, list[SSAValue]]:
+    """Joins values, both ways, with each name by which an allocation may reach them."""
+    links: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+    for name in ancestors(values):
+        for source in sources(name):
+            if is_allocation(base_of(source)) or sources(base_of(source)):
+                links[name].append(source)
+                links[source].append(name)
+    return links
 
 
 def _drop(free: Operation) -> None:
@@ -57,21 +64,14 @@ def _dedupe(function: FuncOp) -> None:
     if not keeps and not sharing:
         return
 
-    frees = {op: _allocations(freed) for op in ops if (freed := freed_by(op))}
-    freeing = defaultdict(list)
-    for op, allocations in frees.items():
-        for allocation in allocations:
-            freeing[allocation].append(op)
-    returned = _allocations([*filter(is_mutable, terminator(function.body.block).operands)])
-    still_freed = {*returned, *(allocation for allocation in freeing if allocation not in keeps)}
-    pending = list(still_freed)
-    while pending:
-        for op in freeing[pending.pop()]:
-            pending += frees[op] - still_freed
-            still_freed |= frees[op]
-
-    for op, allocations in frees.items():
-        if allocations and allocations.isdisjoint(still_freed):
+    frees = {op: value for op in ops for value in freed_by(op)}
+    returned = [*filter(is_mutable, terminator(function.body.block).operands)]
+    links = _links([*frees.values(), *returned])
+    not_kept = [value for value in links if is_allocation(value) and value not in keeps]
+    still_freed = set(reachable([*returned, *not_kept], links.__getitem__))
+    left_to_the_tape = set(reachable(keeps, links.__getitem__)) - still_freed
+    for op, value in frees.items():
+        if value in left_to_the_tape:
             _drop(op)
     b = Builder(function, on_buffers=True)
     for op in (*sharing, *(keep for buffer, keep in keeps.items() if buffer in still_freed)):

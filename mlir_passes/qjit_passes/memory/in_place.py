@@ -2,21 +2,23 @@
 
 An update may overwrite its destination if that memory belongs to the function, was made in the same
 iteration of the same loop, and is not read afterwards under any name. Its result then counts as new
-memory, since every older name is dead; that keeps the analysis linear.
+memory, since every older name is dead. So does memory that only the results of a loop or branch
+still name; that keeps the analysis linear.
 
 A loop's slot whose tensor is updated in the body is *exclusive*: the loop takes over its initial
 value, and each iteration hands on memory that nothing else names. Other slots are only read.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.ir.control import LOOPS, blocks_of, first_slot, slots, used_by
+from qjit_passes.ir.control import LOOPS, blocks_of, first_slot, slots
 from qjit_passes.ir.effects import effects_of, written_by
-from qjit_passes.ir.module import Functions, terminator, walk
-from qjit_passes.ir.types import is_handle, is_tensor
+from qjit_passes.ir.module import terminator, walk
+from qjit_passes.ir.types import is_tensor
 from qjit_passes.memory.aliases import ancestors, entering, is_allocation
 
 
@@ -49,7 +51,10 @@ class _Analysis:
     def held_by(self, values: list[SSAValue]) -> set[_Memory]:
         return {memory for value in values for memory in self.memories.get(value, [_READ_ONLY])}
 
-    def is_read_later(self, memory: _Memory, op: Operation, index: int) -> bool:
+    def is_free(self, memory: _Memory, op: Operation, index: int | None = None) -> bool:
+        """Whether memory is ours and unused from an op on, but for its operand at `index`."""
+        if memory is _READ_ONLY or memory.loop is not self.loop:
+            return False
         for name in memory.names:
             for use in name.uses:
                 at = self.position[use.operation]
@@ -58,19 +63,33 @@ class _Analysis:
                     and (use.operation, use.index) != (op, index)
                     and not any(at in skipped for skipped in self.skipped)
                 ):
-                    return True
-        return False
+                    return False
+        return True
 
     def take_over(self, op: Operation, index: int) -> None:
         """Lets an op have an operand's memory for itself, or notes that it needs a copy."""
-        for memory in self.held_by([op.operands[index]]):
-            if (
-                memory is _READ_ONLY
-                or memory.loop is not self.loop
-                or self.is_read_later(memory, op, index)
-            ):
-                self.copies.setdefault(op, []).append(index)
-                return
+        if not all(self.is_free(m, op, index) for m in self.held_by([op.operands[index]])):
+            self.copies.setdefault(op, []).append(index)
+
+    def name_results(self, op: Operation, paths: list[dict[SSAValue, set[_Memory]]]) -> None:
+        """Names the results of a loop or branch, given what they hold on each path through it.
+
+        Memory that has no other name left is replaced by one for each set of results that share it.
+        """
+        assert op.next_op is not None
+        renewed: dict[tuple[SSAValue, ...], _Memory] = defaultdict(lambda: _Memory(self.loop))
+        held: dict[SSAValue, set[_Memory]] = defaultdict(set)
+        for path in paths:
+            holders: dict[_Memory, list[SSAValue]] = defaultdict(list)
+            for result, memories in path.items():
+                for memory in memories:
+                    holders[memory].append(result)
+            for memory, results in holders.items():
+                current = renewed[tuple(results)] if self.is_free(memory, op.next_op) else memory
+                for result in results:
+                    held[result].add(current)
+        for result, memories in held.items():
+            self.name(result, memories)
 
     def visit(self, block: Block) -> None:
         for op in block.ops:
@@ -101,8 +120,9 @@ class _Analysis:
         self.visit(then)
         self.skipped.pop()
         self.visit(otherwise)
-        for result in filter(is_tensor, op.results):
-            self.name(result, self.held_by([end.operands[result.index] for end in ends]))
+        results = [*filter(is_tensor, op.results)]
+        paths = [{r: self.held_by([end.operands[r.index]]) for r in results} for end in ends]
+        self.name_results(op, paths)
 
     def visit_loop(self, op: Operation) -> None:
         (body,) = blocks_of(op)
@@ -116,11 +136,10 @@ class _Analysis:
         for i in exclusive:
             self.take_over(terminator(body), i)
         self.loop = outer
-        for result in filter(is_tensor, op.results):
-            if result.index in exclusive:
-                self.name(result, {_Memory(outer)})
-            else:
-                self.name(result, self.held_by(entering(result)) | {_READ_ONLY})
+        for i in exclusive:
+            self.name(op.results[i], {_Memory(outer)})
+        others = [r for r in op.results if is_tensor(r) and r.index not in exclusive]
+        self.name_results(op, [{r: self.held_by(entering(r)) | {_READ_ONLY} for r in others}])
 
 
 def needed_copies(function: FuncOp) -> dict[Operation, list[int]]:
@@ -128,45 +147,3 @@ def needed_copies(function: FuncOp) -> dict[Operation, list[int]]:
     analysis = _Analysis(function)
     analysis.visit(function.body.block)
     return analysis.copies
-
-
-def _destinations(op: Operation, functions: Functions) -> list[SSAValue]:
-    """The tensors that an op would update, if it is free to move."""
-    inner = [op, *(nested for region in op.regions for nested in walk(region.block))]
-    written = [v for nested in inner for v in written_by(nested) if is_tensor(v)]
-    written = [v for v in written if getattr(v.owner, "name", "") != "tensor.empty"]
-    if not written or not op.regions:
-        return written
-    used = used_by(op)
-    if any(map(is_handle, used)) or any(map(functions.is_observable, inner)):
-        return []
-    reached = set(ancestors(written))
-    return [value for value in used if value in reached]
-
-
-def sink_updates(block: Block, functions: Functions) -> None:
-    """Moves each update below the reads of the old value, where nothing needs it sooner.
-
-    In `a.at[i].set(a[j]).at[j].set(a[i])` the read of `a[i]` follows the first update, which would
-    then have to copy the array.
-    """
-    ops = list(block.ops)
-    order: dict[Operation | None, float] = {op: i for i, op in enumerate(ops)}
-
-    def users(values: list[SSAValue]) -> list[Operation]:
-        found = (block.find_ancestor_op_in_block(u.operation) for v in values for u in v.uses)
-        return [op for op in found if op is not None]
-
-    for op in reversed(ops):
-        if op.name in LOOPS or op.name == "scf.if":
-            for inner in blocks_of(op):
-                sink_updates(inner, functions)
-        if not any(map(is_tensor, op.results)):
-            continue
-        last = max(users(_destinations(op, functions)), key=order.__getitem__, default=op)
-        if last is op or last.next_op is None:
-            continue
-        if all(order[user] > order[last] for user in users(list(op.results))):
-            order[op] = (order[last] + order[last.next_op]) / 2
-            op.detach()
-            block.insert_op_after(op, last)

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import LOOPS, argument_for, blocks_of, first_slot, set_yield, widen
+from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import I1
 
@@ -43,21 +44,6 @@ class Computed:
 Flag = bool | Merge | Carried | Computed
 
 
-def known(flag: Flag) -> bool | None:
-    """The flag's value, if it is the same on every path."""
-    outcomes, pending, seen = set(), [flag], set()
-    while pending:
-        flag = pending.pop()
-        if isinstance(flag, Computed):
-            return None
-        if isinstance(flag, bool):
-            outcomes.add(flag)
-        elif flag not in seen:
-            seen.add(flag)
-            pending += [flag.slot] if isinstance(flag, Carried) else flag.sources
-    return outcomes.pop() if len(outcomes) == 1 else None
-
-
 class Flags:
     """Builds the `i1` values of flags, widening loops and branches to carry them."""
 
@@ -65,6 +51,23 @@ class Flags:
         self.b = b
         self._built: dict[Flag, SSAValue] = {}
         self._unfinished: list[Merge] = []
+        self._known: dict[Flag, bool | None] = {True: True, False: False}
+
+    def known(self, flag: Flag) -> bool | None:
+        """The flag's value, if it is the same on every path."""
+        if flag not in self._known:
+            found = reachable([flag], self._undecided_sources)
+            ends = [f for f in found if f in self._known or isinstance(f, Computed)]
+            outcomes = set(map(self._known.get, ends))
+            self._known[flag] = outcomes.pop() if len(outcomes) == 1 else None
+        return self._known[flag]
+
+    def _undecided_sources(self, flag: Flag) -> list[Flag]:
+        if flag in self._known:
+            return []
+        if isinstance(flag, Carried):
+            return [flag.slot]
+        return flag.sources if isinstance(flag, Merge) else []
 
     def value(self, flag: Flag) -> SSAValue:
         found = self._start(flag)
@@ -75,7 +78,7 @@ class Flags:
     def _start(self, flag: Flag) -> SSAValue:
         if flag in self._built:
             return self._built[flag]
-        if (static := known(flag)) is not None:
+        if (static := self.known(flag)) is not None:
             return self.b.constant(static, I1)
         if isinstance(flag, Carried):
             return argument_for(self._start(flag.slot))
