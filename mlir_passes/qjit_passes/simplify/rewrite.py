@@ -1,5 +1,8 @@
 """One walk that folds each op, lifts it out of the loops that it does not depend on, and merges it
 with an equal op before it. Works on tensors or on buffers, and leaves dead code behind.
+
+In a function that is differentiated, arithmetic on floats stays in a branch or loop that may not
+run. Outside it, an infinite derivative would meet an adjoint of zero, and the gradient would be NaN.
 """
 
 from collections.abc import Hashable
@@ -14,7 +17,7 @@ from qjit_passes.ir.control import CONTROL_FLOW, blocks_of, trip_count
 from qjit_passes.ir.effects import PURE, effects_of
 from qjit_passes.ir.generic import Generic, form_of
 from qjit_passes.ir.module import Functions, replace
-from qjit_passes.ir.types import is_array, is_mutable
+from qjit_passes.ir.types import is_array, is_inexact, is_mutable
 from qjit_passes.simplify.arithmetic import Arithmetic
 from qjit_passes.simplify.folds import FOLDS
 
@@ -34,8 +37,8 @@ class _Scope:
 
 
 class _Rewriter:
-    def __init__(self, function: FuncOp, functions: Functions) -> None:
-        self.functions = functions
+    def __init__(self, function: FuncOp, functions: Functions, is_differentiated: bool) -> None:
+        self.functions, self.is_differentiated = functions, is_differentiated
         self.b = Builder(function)
         self.arithmetic = Arithmetic(self.b)
         self.scopes = [_Scope(function, 0, 0)]
@@ -120,9 +123,16 @@ class _Rewriter:
             return False
         return not self.functions.is_observable(op)
 
+    def is_guarded(self, op: Operation, used: list[SSAValue]) -> bool:
+        """Whether an op's derivative must be taken only where the op itself was to run."""
+        if not self.is_differentiated or op.name.startswith("tensor."):
+            return False
+        return any(map(is_inexact, op.results)) and any(map(is_inexact, used))
+
     def place(self, op: Operation) -> None:
         """Merges an op with an equal one, or else moves it as far out as it can go."""
         here = depth = len(self.scopes) - 1
+        outermost = here if op.name == "linalg.index" else 0
         key: tuple[Hashable, ...] = ()
         if op.name == "memref.load":
             key = (self.writes,)
@@ -135,13 +145,15 @@ class _Rewriter:
                 used += self.generic.captured()
             scope = self.scopes[-1]
             floor = scope.floor if op.name.startswith(_HARMLESS) else scope.certain_floor
+            if self.is_guarded(op, used):
+                floor = outermost = scope.certain_floor
             depth = max([floor, *(self.depths.get(value, 0) for value in used)]) if here else 0
         else:
             self.writes += 1
             self.depths.update(dict.fromkeys(op.results, here))
             return
         key += self.generic.form(lambda value: value) if op.regions else form_of(op, op.operands)
-        for scope in self.scopes[here:] if op.name == "linalg.index" else self.scopes:
+        for scope in self.scopes[outermost:]:
             if key in scope.seen:
                 replace(op, scope.seen[key].results)
                 return
@@ -154,5 +166,5 @@ class _Rewriter:
             anchor.parent.insert_op_before(op, anchor)
 
 
-def rewrite(function: FuncOp, functions: Functions) -> None:
-    _Rewriter(function, functions).visit(function.body.block)
+def rewrite(function: FuncOp, functions: Functions, is_differentiated: bool) -> None:
+    _Rewriter(function, functions, is_differentiated).visit(function.body.block)
