@@ -22,18 +22,17 @@ from qjit_frontend.tracing import is_capturing, name_of
 Function = Callable[..., Any]
 Numbers = int | Sequence[int] | None
 
-_HESSIAN_STEP = 1e-5  # a second difference divides by the square of the step
-
 
 class _Options(NamedTuple):
     method: str
     h: float | None
     argnums: Argnums
     has_aux: bool
+    order: int = 1
 
     def derive(self, problem: Problem, kind: str, vectors: Sequence[Any] = ()) -> Any:
         if self.method == "fd":
-            return by_differences(problem, kind, vectors, self.h)
+            return by_differences(problem, kind, vectors, self.h, self.order)
         return problem.derive(kind, vectors)
 
 
@@ -195,10 +194,10 @@ def hessian(
     >>> qjit(hessian(lambda x: x[0] * x[1] ** 2))(jnp.array([1.0, 3.0])).tolist()
     [[0.0, 6.0], [6.0, 2.0]]
     """
-    once = jacobian(method=method, h=_HESSIAN_STEP if h is None else h, argnums=argnums)
+    options = _options(method, h, argnums)._replace(order=2)
     if fn is None:
         return functools.partial(hessian, method=method, h=h, argnums=argnums)
-    twice = once(once(fn))
+    twice = _derivative(_jacobian, _derivative(_jacobian, fn, options), options)
     twice.__name__ = f"hessian.{name_of(fn)}"
     return twice
 

@@ -50,6 +50,13 @@ def test_finite_differences():
     )
 
 
+def test_the_default_step_suits_single_precision():
+    curvature = qjit.hessian(lambda x: jnp.sum(jnp.sin(x)), method="fd")(X.astype("float32"))
+    assert_same(curvature, np.diag(-np.sin(X)), atol=0.03)
+    slope = qjit.grad(lambda x: jnp.sin(x.astype("float32")), method="fd")(1.2)
+    assert_same(slope, np.cos(1.2), atol=1e-3)
+
+
 @pytest.mark.parametrize(("method", "atol"), [("auto", 1e-12), ("fd", 1e-5)])
 def test_products(method, atol):
     value, pullback = jax.vjp(model, PARAMS, X)

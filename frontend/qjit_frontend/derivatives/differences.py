@@ -10,8 +10,9 @@ from qjit_frontend.classical.staging import stage_for
 from qjit_frontend.derivatives.problem import Problem
 from qjit_frontend.tracing import COUPLES_RANKS
 
-# Near the square root of the rounding error, which balances it against the truncation error.
-_STEPS = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 3e-4}
+# For a first and a second derivative: near the square and the cube root of the rounding error,
+# which balance it against the truncation error.
+_STEPS = {np.dtype(np.float64): (1e-7, 1e-5), np.dtype(np.float32): (3e-4, 5e-3)}
 
 
 def _slopes(problem: Problem, results: Sequence[Any], moved: Sequence[Any], h: float) -> list[Any]:
@@ -37,15 +38,16 @@ def _columns(problem: Problem, results: Sequence[Any], which: int, h: float) -> 
 
 
 def by_differences(
-    problem: Problem, kind: str, vectors: Sequence[Any], h: float | None
+    problem: Problem, kind: str, vectors: Sequence[Any], h: float | None, order: int
 ) -> tuple[list[Any], list[Any]]:
-    """As `Problem.derive`."""
+    """As `Problem.derive`. `order` counts the differences that are nested, this one included."""
     if any(aval.dtype.kind == "c" for aval in problem.in_avals):
         raise problem.refusal("has a complex argument, which needs method='auto'")
     if COUPLES_RANKS in problem.effects and kind != "jvp":  # all ranks would take each step at once
         raise problem.refusal("communicates with other ranks, which needs method='auto'")
     if h is None:
-        h = max((_STEPS[aval.dtype] for aval in problem.in_avals), default=1.0)
+        precisions = [np.finfo(aval.dtype).dtype for aval in problem.in_avals + problem.out_avals]
+        h = max((_STEPS[dtype][order - 1] for dtype in precisions), default=1.0)
     results = problem.evaluate(problem.inputs)
     if kind == "jvp":
         moved = [x + h * t for x, t in zip(problem.inputs, vectors, strict=True)]
