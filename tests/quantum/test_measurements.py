@@ -213,3 +213,17 @@ def test_snapshots():
     assert_compiles_unchanged(circuit, 2, 0.7)
     watched = qml.snapshots(qnode(circuit, 2))
     assert_same(qjit.qjit(watched)(0.7), watched(0.7))
+
+
+def test_probs_of_traced_observables_come_in_pennylanes_order():
+    def circuit(c, matrix, vector):
+        scramble(3)
+        observables = [
+            Z(1) @ qml.Hermitian(matrix, 0),
+            qml.Projector(vector, 2),
+            qml.prod(c * Z(2), X(0)),
+            c * Y(1) + Z(0) + c * X(1),
+        ]
+        return [qml.probs(op=op) for op in observables]
+
+    assert_compiles_unchanged(circuit, 3, -0.3, hermitian(2), np.array([0.6, 0.8j]))

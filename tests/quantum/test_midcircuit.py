@@ -208,3 +208,14 @@ def test_pauli_measurement():
         return qml.expval(0.5 - 0.5 * qml.X(0) @ qml.Y(1)), qml.expval(qml.Z(0) @ qml.Z(1))
 
     assert_same(qjit.qjit(qnode(circuit, 2))(), qnode(unmeasured, 2)())
+
+
+def test_logic_on_numbers_made_of_outcomes_is_not_bitwise():
+    def circuit():
+        scramble(3)
+        a, b = qml.measure(0), qml.measure(1)
+        qml.cond(~(a * b), qml.RX)(1.0, 2)
+        values = ~(a + b), (a + b) & a, (a + b) | a, (2 * a) ^ b, (a > 0) + (b > 0), ~((a + b) % 2)
+        return qml.expval(qml.Z(2)), *map(qml.expval, values)
+
+    assert_compiles_unchanged(circuit, None)

@@ -309,3 +309,18 @@ def test_layers_are_a_loop(template):
         return compiled.mlir.count("\n")
 
     assert lines(5) == lines(50)
+
+
+@pytest.mark.parametrize(
+    "gate", [lambda t: qml.RX(t, 0), lambda t: qml.TrotterProduct(qml.X(0) + qml.Z(0), t)]
+)
+def test_the_imaginary_part_of_an_angle_is_not_dropped(gate):
+    def circuit(angles):
+        gate(angles[1])
+        return qml.state()
+
+    plain = qnode(circuit, 1)
+    compiled = qjit.qjit(plain)
+    assert_same(compiled(np.array([1j, 0.3])), plain(np.array([1j, 0.3])))
+    with pytest.raises(RuntimeError, match="needs real parameters"):
+        compiled(np.array([0.3, 1j]))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 from jax.interpreters.partial_eval import DynamicJaxprTracer
@@ -18,38 +19,62 @@ from qjit_frontend.source import current_line, refusal
 
 
 class Outcome(DynamicJaxprTracer):
-    """A traced bool that adds as an integer, as PennyLane's `MeasurementValue` does.
+    """A traced bool or integer with the operators of PennyLane's `MeasurementValue`.
 
-    A plain bool would make `m0 + m1` a logical or, and a plain integer would make `~m` negative.
+    A plain bool would make `m0 + m1` a logical or, and a plain integer would make `~(m0 * m1)`
+    negative. So what is computed from outcomes is again an `Outcome`.
     """
 
     __slots__ = ()
     __module__ = DynamicJaxprTracer.__module__  # by which PennyLane knows an array of JAX's
 
     def __neg__(self) -> Any:
-        return -self.astype(int)
+        return _as_outcome(-_number(self))
+
+    def __invert__(self) -> Any:
+        return _as_outcome(jnp.logical_not(self))
 
 
 def _as_outcome(value: Any) -> Any:
-    if type(value) is DynamicJaxprTracer and value.dtype == bool and not value.shape:
+    if type(value) is DynamicJaxprTracer and value.dtype.kind in "bi" and not value.shape:
         value.__class__ = Outcome
     return value
 
 
+def _number(outcome: Any) -> Any:
+    """A plain tracer of an integer. A conversion might give back the outcome itself."""
+    return jnp.add(outcome, np.int64(0))
+
+
 def _define_operators() -> None:
     def counting(apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-        return lambda m, x: apply(m.astype(int), x), lambda m, x: apply(x, m.astype(int))
+        return (
+            lambda m, x: _as_outcome(apply(_number(m), x)),
+            lambda m, x: _as_outcome(apply(x, _number(m))),
+        )
 
-    def logical(name: str) -> Callable[..., Any]:
-        plain = getattr(DynamicJaxprTracer, name)
-        return lambda *operands: _as_outcome(plain(*operands))
+    def logical(name: str) -> Callable[[Any, Any], Any]:
+        """With a traced integer that is no outcome, as in `m | (bits << 1)`, it stays bitwise."""
+        bitwise = getattr(DynamicJaxprTracer, f"__{name}__")
 
-    for name in ("add", "sub", "mul"):
+        def apply(m: Any, x: Any) -> Any:
+            if type(x) is DynamicJaxprTracer and x.dtype != bool:
+                return bitwise(m, x)
+            return _as_outcome(getattr(jnp, f"logical_{name}")(m, x))
+
+        return apply
+
+    def comparison(plain: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        return lambda m, x: _as_outcome(plain(m, x))
+
+    for name in ("add", "sub", "mul", "mod"):
         forward, reflected = counting(getattr(operator, name))
         setattr(Outcome, f"__{name}__", forward)
         setattr(Outcome, f"__r{name}__", reflected)
-    for name in ("and", "or", "xor", "invert", "eq", "ne"):
-        setattr(Outcome, f"__{name}__", logical(f"__{name}__"))
+    for name in ("and", "or", "xor"):
+        setattr(Outcome, f"__{name}__", logical(name))
+    for name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+        setattr(Outcome, name, comparison(getattr(DynamicJaxprTracer, name)))
 
 
 _define_operators()

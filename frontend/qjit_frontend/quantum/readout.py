@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from jax.core import ShapedArray, Tracer
+from pennylane.ops.qubit.observables import StateVectorProjector
 from pennylane.queuing import QueuingManager
 
 from qjit_frontend.quantum import primitives
@@ -97,6 +98,24 @@ def eigenbasis(op: Any) -> tuple[list[Any], Any]:
         return rotation, as_array(qml.math.real(op.scalar), np.float64) * values
     if op.has_diagonalizing_gates and not numbers:
         return op.diagonalizing_gates(), np.real(op.eigvals()).astype(float)
+    # `probs(op=...)` shows the order of the outcomes, so these two keep to PennyLane's.
+    if isinstance(op, StateVectorProjector):
+        return op.diagonalizing_gates(), np.eye(1, 2 ** len(op.wires))[0]
+    is_composite = isinstance(op, qml.ops.Prod | qml.ops.Sum) and not tracers_in(op.wires)
+    if is_composite and len(op.overlapping_ops) > 1:
+        return _eigenbasis_by_parts(op)
     matrix = as_array(op.matrix() if op.has_matrix else op.sparse_matrix(), np.complex128)
     values, vectors = (jnp if isinstance(matrix, Tracer) else np).linalg.eigh(matrix)
     return [qml.QubitUnitary(vectors.conj().T, op.wires)], values
+
+
+def _eigenbasis_by_parts(op: Any) -> tuple[list[Any], Any]:
+    """For a sum or a product whose parts are on different wires."""
+    join, fold = (qml.prod, jnp.prod) if isinstance(op, qml.ops.Prod) else (qml.sum, jnp.sum)
+    rotations, spectra = [], []
+    for group in op.overlapping_ops:
+        part = join(*group) if len(group) > 1 else group[0]
+        rotation, values = eigenbasis(part)
+        rotations += rotation
+        spectra.append(qml.math.expand_vector(values, part.wires, op.wires))
+    return rotations, fold(jnp.stack(spectra), axis=0)

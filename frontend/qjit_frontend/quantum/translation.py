@@ -19,7 +19,7 @@ from qjit_frontend.quantum.elements import fast_indexing
 from qjit_frontend.quantum.expansion import expand, expand_preparation
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.quantum.native import as_gate
-from qjit_frontend.quantum.primitives import Entry, Qubit
+from qjit_frontend.quantum.primitives import Entry, Qubit, check
 from qjit_frontend.quantum.recorder import is_applied
 from qjit_frontend.tracing import setting
 from qjit_passes.dialects.quantum import REGISTER
@@ -114,11 +114,23 @@ class _Resolver:
         value = self._converted[position, dtype]
         return value if offset is None else Element(value, offset)
 
+    def _require_real(self, tracer: Any, what: str) -> None:
+        def require(numbers: Any) -> None:
+            check(
+                ~(abs(numbers.imag) > 1e-9).any(), f"{what} needs real parameters", self.scope.line
+            )
+
+        value = self._value(tracer, np.complex128)
+        value = scalar_of(self.scope.b, value) if isinstance(value, Element) else value
+        self.scope.inline(require, [ShapedArray(tracer.shape, np.complex128)], [value])
+
     def parameter(self, parameter: Any, what: str) -> float | SSAValue | Element:
         if type(parameter) is float:
             return parameter
         b = self.scope.b
         is_traced = isinstance(parameter, Tracer)
+        if is_traced and parameter.dtype.kind == "c":
+            self._require_real(parameter, what)
         value = self._value(parameter, np.float64) if is_traced else b.array(parameter)
         if isinstance(value, SSAValue) and is_array(value):
             return b.load(value, [_lane_for(self.scope, size_of(value), what)])
