@@ -284,6 +284,10 @@ def random_body(rng, wires, length, arrays=True, depth=0):
         elif kind == 8:
             names = ["IsingZZ", "ControlledPhaseShift", "CRZ", "MultiRZ", "T", "CCZ", "GlobalPhase"]
             body += [random_gate(rng, wires, names) for _ in range(6)]
+            if len(wires) > 1:  # a diagonal made of gates that are not
+                flip = Gate(str(rng.choice(["CNOT", "CY"])), shuffled[:2])
+                inner = Gate("RZ", shuffled[1:2], rng.normal(size=1))
+                body += [flip, inner, dataclasses.replace(flip)]
         elif kind == 9 and arrays:
             shape, count = rng.choice(["matrix", "diagonal"]), rng.integers(1, 5)
             options = {"unitary": rng.random() < 0.8, "active": rng.random() < 0.6}

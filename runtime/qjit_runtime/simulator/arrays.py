@@ -17,11 +17,11 @@ _UNCONTROLLED = 1 << 62
 
 @attributes("noinline")
 @kernel
-def hold_array(sim: Register, step: Step, array: Array) -> None:
+def hold_array(sim: Register, step: Step, array: Array, fewest: int = 2) -> None:
     """Shapes a step, whose `mask` and `value` are its controls, to hold an array."""
     own = array.bits[array.count]
     span = own | (k.lanes() - 1) if array.shape == DIAGONAL else own
-    while k.popcount(span) < 2 and array.shape != DIAGONAL:
+    while k.popcount(span) < fewest and array.shape != DIAGONAL:
         span |= span + 1
     images, rows = k.stack(int, 64), bits.subsets(span)
     for j in range(k.popcount(span)):

@@ -10,6 +10,7 @@ from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import lane_bits
 from qjit_runtime.simulator.records import (
     CROSS,
+    FLIPS,
     MOST_QUBITS,
     PAIR,
     PHASE,
@@ -22,6 +23,7 @@ from qjit_runtime.simulator.records import (
     put_step,
     step_at,
 )
+from qjit_runtime.simulator.steps import selected_index
 
 _FEWEST_QUBITS = 9
 _QUARTET_COST = 8
@@ -107,6 +109,23 @@ def _find_quartets(sim: Register, steps: Steps, count: int) -> None:
 
 
 @inline
+def _is_diagonal(step: Step) -> bool:
+    """Also if its flips cancel at any angles, as in CNOT, RZ, CNOT."""
+    if step.kind > PHASE or step.tangent or step.lossy:
+        return False
+    op, flips = step.last, 0
+    while op:
+        if op.x and not op.form & FLIPS:
+            return False
+        for selector in (0, 1):
+            index = selected_index(step, selector)
+            applies = (index & op.mask == op.value) | ((index ^ op.x) & op.mask == op.value)
+            flips ^= int(applies & (op.x != 0)) << selector
+        op = op.earlier
+    return flips == 0
+
+
+@inline
 def _find_tables(sim: Register, steps: Steps, count: int) -> None:
     """Each phase joins the open table that it enlarges least, if either can move to the other."""
     most = max(min(_MOST_TABLE_QUBITS, sim.bits - 3), lane_bits())
@@ -115,7 +134,7 @@ def _find_tables(sim: Register, steps: Steps, count: int) -> None:
     opened = 0
     for i in range(count):
         step = step_at(steps, i)
-        if step.kind != PHASE or step.tangent or step.lossy:
+        if not _is_diagonal(step):
             for j in range(_OPEN_TABLES):
                 flipped[j] |= step.x if step.kind == PAIR else step.support
             continue
@@ -137,7 +156,7 @@ def _find_tables(sim: Register, steps: Steps, count: int) -> None:
         if flipped[chosen] & step.support:
             best.sibling, flipped[chosen] = step, 0
         _adopt(best, step)
-        best.mask &= step.mask & ~(step.value ^ best.value)  # the controls that all share
+        best.mask &= step.mask & ~(step.x | step.value ^ best.value)  # the controls that all share
         best.value &= best.mask
         best.z, best.support = best.z | step.support, best.support | step.support
         best.size = 2 * bits.subsets(best.z)

@@ -95,9 +95,10 @@ def _run_pass(sim: Register, job: _Job) -> None:
             job.sums_size += sim.copies * step.size
     job.outside = sim.everything() & ~job.inside & ~idle
     chunks = bits.subsets(job.outside)
-    slices = min(chunks, MOST_SLICES, bits.highest(_MOST_SUMS // (job.sums_size + 1) | 1))
-    affordable = (1 << _ROUND_BITS) // (work * sim.copies * slices * bits.subsets(job.inside))
-    job.slice_chunks = min(chunks // slices, bits.highest(affordable | 1))
+    affordable = bits.highest((1 << _ROUND_BITS) // (work * sim.copies << k.popcount(job.inside)))
+    slices = min(chunks, MOST_SLICES, max(affordable, MOST_SLICES // 4))
+    slices = min(slices, bits.highest(_MOST_SUMS // (job.sums_size + 1) | 1))
+    job.slice_chunks = max(min(chunks, affordable) // slices, 1)
 
     mark = sim.arena.mark()
     job.sums = sim.arena.zeros(float, slices * job.sums_size)

@@ -13,7 +13,7 @@ from qjit_runtime.kernel import Ptr, Struct, embedded
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator.algebra import MATRIX_SIZE
 from qjit_runtime.simulator.gates import GATES, encode_word
-from qjit_runtime.simulator.records import CROSS, PHASES, REAL
+from qjit_runtime.simulator.records import CROSS, FLIPS, PHASES, REAL
 
 MOST_WIRES = 4
 FIXED = -1
@@ -169,7 +169,10 @@ def _form(row: _Row) -> int:
     matrix, off_diagonal = row.matrix.astype(complex), _X.astype(bool)
     real = not matrix.imag.any()
     cross = not (matrix.real[off_diagonal].any() or matrix.imag[~off_diagonal].any())
-    return REAL * real | CROSS * cross | PHASES * (not matrix[off_diagonal].any())
+    phases, flips = not matrix[off_diagonal].any(), not matrix[~off_diagonal].any()
+    return (
+        REAL * real | CROSS * cross | PHASES * phases | FLIPS * (flips and row.parameter == FIXED)
+    )
 
 
 def _factor_table(rows: list[_Row]) -> Any:

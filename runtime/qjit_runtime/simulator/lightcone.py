@@ -15,7 +15,9 @@ def _set_aside(sim: Register, involved: int, flipped: int) -> tuple[Op, Op, int]
     """Unlinks those ops, and gives them as a list with its last op and its length."""
     op, following, count = sim.tail, k.cast(Op, NULL), 0
     first, last, every = following, following, (1 << sim.qubits) - 1
-    while op != sim.head and flipped != every:
+    # Once the cone covers everything, only a global phase can be left. That keeps a state real.
+    goes_on = sim.has_global_phase and flipped != every
+    while op != sim.head and (flipped != every or goes_on):
         before, support = op.earlier, op.x | op.z | op.mask
         if (op.x & involved) | (support & flipped) or op.collapses:
             involved, flipped = involved | support, flipped | op.x

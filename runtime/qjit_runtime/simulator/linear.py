@@ -13,8 +13,7 @@ from qjit_runtime.simulator.records import DIAGONAL, IMAGINARY, MATRIX, STATE, A
 # What to do with the array A:
 FORWARD = 0  # ket = A ket
 BACKWARD = 1  # ket = A^dagger ket
-ACCUMULATE = 2  # bra += A ket
-DIFFERENTIATE = 3  # gradients += the cotangent of A, given the ket before it and the bra after
+DIFFERENTIATE = 2  # gradients += the cotangent of A, given the ket before it and the bra after
 
 
 class _Spread:
@@ -54,8 +53,8 @@ def transform(
     sign = -1.0 if transposed else 1.0
     columns = 1 if shape == STATE and not transposed else rows
     inputs = sim.arena.take(float, 2 * columns * sim.copies)
-    target = ket if action <= BACKWARD else bra
-    cleared = 0 if action > BACKWARD else rows if transposed or op.x & ~zeros else 1
+    target = bra if action == DIFFERENTIATE else ket
+    cleared = 0 if action == DIFFERENTIATE else rows if transposed or op.x & ~zeros else 1
     free, subset = sim.everything() & ~(op.x | op.mask | zeros), 0
     while True:
         base = subset | op.value

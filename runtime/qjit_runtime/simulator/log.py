@@ -166,6 +166,7 @@ def qjit_sim_gates(
                 op.slot = sim.slots + index
             if varies and sim.order:
                 _log_tangents(sim, op, parameters, index)
+        sim.has_global_phase |= used == 0
         if header.flags & _IS_ADJOINT:
             _invert_after(sim, before)
         wires, first_parameter = wires + header.wires, first_parameter + recipe.parameters

@@ -5,17 +5,18 @@ from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import algebra, linear, visits
 from qjit_runtime.simulator.algebra import Complex, read
-from qjit_runtime.simulator.arrays import add_cells
+from qjit_runtime.simulator.arrays import add_cells, copy_entries, hold_array
 from qjit_runtime.simulator.execute import OBSERVE, SEED, execute
 from qjit_runtime.simulator.probabilities import draw_frequencies, marginal
 from qjit_runtime.simulator.records import (
+    DENSE,
     MATRIX,
     Array,
     Jet,
     Measurement,
-    Op,
     Register,
     Step,
+    put_step,
     step_at,
 )
 
@@ -121,30 +122,34 @@ def _seed_words(sim: Register, measurement: Measurement, weights: Ptr[float], pa
 
 
 @inline
-def _seed_density_matrix(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
+def _seed_density_matrix(
+    sim: Register, measurement: Measurement, given: Ptr[float], part: int
+) -> None:
     """With G the conjugate of the cotangent, the bra gains (G + G^dagger) ket."""
-    op, array, count = sim.arena.zeros(Op)[0], as_array(sim, measurement), measurement.count
-    op.x, op.array = measurement.bits[count], array
-    array.entries = sim.arena.take(float, sim.copies * array.size)
-    for copy in range(sim.copies):
-        given, entries = cotangent[copy], array.entries + copy * array.size
-        for entry in range(array.size // 2):
-            mirrored = (entry >> count | entry << count) & (array.size // 2 - 1)
-            entries[2 * entry] = given[2 * entry] + given[2 * mirrored]
-            entries[2 * entry + 1] = given[2 * mirrored + 1] - given[2 * entry + 1]
-    linear.transform(sim, op, linear.ACCUMULATE, sim.ket, sim.bra, 0)
+    array, count = as_array(sim, measurement), measurement.count
+    array.entries = sim.arena.take(float, array.size)
+    for entry in range(array.size // 2):
+        mirrored = (entry >> count | entry << count) & (array.size // 2 - 1)
+        array.entries[2 * entry] = given[2 * entry] + given[2 * mirrored]
+        array.entries[2 * entry + 1] = given[2 * mirrored + 1] - given[2 * entry + 1]
+    step, steps = sim.new_step(DENSE), sim.arena.take(Ptr[Step])
+    hold_array(sim, step, array, fewest=3)  # quartets have no kernel that adds
+    step.data, step.tangent = sim.arena.take(float, step.size), part
+    copy_entries(step, array)
+    put_step(steps, 0, step)
+    execute(sim, steps, 1, sim.ket, visits.seed, SEED, 0)
 
 
 @inline
 def add_seed(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
     """The bra is the state's cotangent: the loss changes by Re <bra|change of ket>."""
     mark, kind = sim.arena.mark(), measurement.kind
-    if kind == DENSITY_MATRIX:
-        _seed_density_matrix(sim, measurement, cotangent)
     for part in range(sim.copies):
         given = cotangent[part]
         if kind == WORDS:
             _seed_words(sim, measurement, given, part)
+        elif kind == DENSITY_MATRIX:
+            _seed_density_matrix(sim, measurement, given, part)
         for copy in range(sim.copies if kind == PROBABILITIES else 0):
             if copy & part == 0:
                 ket, bra = sim.ket + copy * sim.stride, sim.bra + (copy | part) * sim.stride

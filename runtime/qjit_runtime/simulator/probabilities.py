@@ -13,6 +13,8 @@ from qjit_runtime.threads import Task, qjit_parallel_for
 _TILE_BITS = 8
 _SPLIT_BITS = 4
 _BLOCK_BITS = 6
+_MOST_OUTCOMES = 2**18
+_BATCH = 64
 
 
 class _Marginal(Struct):
@@ -92,14 +94,16 @@ def marginal(
     high = ((1 << sim.qubits) - 1) & -(1 << low)
     job.ket, job.bra, job.values, job.tile = ket, bra, values, 1 << low
     job.images, job.outcomes = sim.arena.zeros(int, sim.bits), sim.arena.take(int, job.tile)
+    measured = 0
     for j in range(count):
         job.images[k.trailing_zeros(measurement.bits[j])] = 1 << j
+        measured |= measurement.bits[j]
     bits.tabulate_images(job.outcomes, job.images, low)
     job.in_order = True
     for j in k.unroll(lane_bits()):
         job.in_order &= job.images[j] == 1 << j
     # With too few outcomes to share among threads, some more qubits are kept apart for now.
-    job.kept, extra = measurement.bits[count] & high, 0
+    job.kept, extra = measured & high, 0
     while is_large(sim) and k.popcount(job.kept) < _SPLIT_BITS and job.kept != high:
         qubit = bits.highest(high & ~job.kept)
         job.kept |= qubit
@@ -148,42 +152,62 @@ def _sum_blocks(data: Ptr, number: int) -> None:
 
 
 @inline
-def _search(totals: Ptr[float], count: int, target: float) -> int:
-    """The first running total that exceeds `target`. The count is a power of two."""
-    found = 0
-    while count > 1:
-        count >>= 1
-        found += k.select(totals[found + count - 1] <= target, count, 0)
-    return found
+def _draw_blocks(
+    sim: Register, totals: Ptr[float], blocks: int, count: int, found: Ptr[int], left: Ptr[float]
+) -> None:
+    """Finds where random targets fall among running totals, and what is left of each.
+
+    The binary searches go in step, so that none waits for its own last load.
+    """
+    for shot in range(count):
+        found[shot], left[shot] = 0, qjit_random_uniform(sim.ctx) * totals[blocks - 1]
+    while blocks > 1:
+        blocks >>= 1
+        for shot in range(count):
+            found[shot] += blocks & -int(totals[found[shot] + blocks - 1] <= left[shot])
+    for shot in range(count):
+        left[shot] -= totals[found[shot] - 1]
+
+
+@inline
+def _outcome_within(
+    sim: Register, measurement: Measurement, first: int, size: int, left: float
+) -> int:
+    index, outcome = first, 0
+    for i in range(first, first + size):
+        chance = read(sim.ket, i).add_square(0.0)
+        # Rounding must not let the search end on an outcome that cannot occur.
+        index, left = k.select((left >= 0) & (chance > 0), i, index), left - chance
+    for j in range(measurement.count):
+        outcome |= int(index & measurement.bits[j] != 0) << j
+    return outcome
 
 
 @inline
 def draw_samples(sim: Register, count: int, qubits: Ptr[int], shots: int, result: Ptr[int]) -> None:
-    """Finds each shot's block among running totals, and then its amplitude within the block."""
+    """Draws from the outcomes' probabilities if they are few, or else from blocks of amplitudes."""
     if sim.partition:
         sim.partition.draw_samples(sim.address(), count, qubits, shots, result)
         return
-    mark, job = sim.arena.mark(), k.stack(_Blocks)[0]
+    mark, job, measurement = sim.arena.mark(), k.stack(_Blocks)[0], k.stack(Measurement)[0]
+    measurement.count, measurement.bits = count, qubits
     size = 1 << _BLOCK_BITS if is_large(sim) else k.lanes()
-    blocks = (1 << sim.bits) // size
-    slices = min(blocks, MOST_SLICES) if is_large(sim) else 1
-    totals = sim.arena.take(float, blocks + 1) + 1
-    job.ket, job.totals, job.size, job.per_slice = sim.ket, totals, size, blocks // slices
-    _run(sim, _sum_blocks, job, slices)
-    totals[-1] = 0.0
+    is_direct = 1 << count <= max(min(shots, _MOST_OUTCOMES), (1 << sim.bits) // size)
+    blocks = 1 << count if is_direct else (1 << sim.bits) // size
+    totals, left = sim.arena.zeros(float, blocks + 1) + 1, k.stack(float, _BATCH)
+    if is_direct:
+        marginal(sim, measurement, sim.ket, sim.ket, totals, seeds=False)
+    else:
+        slices = min(blocks, MOST_SLICES) if is_large(sim) else 1
+        job.ket, job.totals, job.size, job.per_slice = sim.ket, totals, size, blocks // slices
+        _run(sim, _sum_blocks, job, slices)
+    total = 0.0
     for block in range(blocks):
-        totals[block] += totals[block - 1]
-    for shot in range(shots):
-        target = qjit_random_uniform(sim.ctx) * totals[blocks - 1]
-        block = _search(totals, blocks, target)
-        index, left = block * size, target - totals[block - 1]
-        for i in range(block * size, (block + 1) * size):
-            chance = read(sim.ket, i).add_square(0.0)
-            # Rounding must not let the search end on an outcome that cannot occur.
-            index, left = k.select((left >= 0) & (chance > 0), i, index), left - chance
-        outcome = 0
-        for j in range(count):
-            outcome |= int(index & qubits[j] != 0) << j
-        result[shot] = outcome
+        totals[block] = total = total + totals[block]
+    for first in range(0, shots, _BATCH):
+        found, batch = result + first, min(shots - first, _BATCH)
+        _draw_blocks(sim, totals, blocks, batch, found, left)
+        for shot in range(0 if is_direct else batch):
+            found[shot] = _outcome_within(sim, measurement, found[shot] * size, size, left[shot])
         poll(sim.ctx)
     sim.arena.release(mark)

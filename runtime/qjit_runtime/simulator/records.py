@@ -23,6 +23,7 @@ GENERAL = 0
 REAL = 1
 CROSS = 2  # real on the diagonal and imaginary off it, like RX
 PHASES = 4  # diagonal
+FLIPS = 8  # of a single op only: it has no diagonal
 
 IMAGINARY = 1 << 62
 """Stands for the imaginary parts among the qubits that are still 0."""
@@ -233,6 +234,7 @@ class Register(Struct):
     ket_origin: int  # `ket` is state 0 after the steps from here to `ket_position`
     ket_position: int
     measurements: Measurement  # the last
+    has_global_phase: bool
     is_measured: bool  # in this branch
 
     is_split: bool

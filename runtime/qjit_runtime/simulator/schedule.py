@@ -9,7 +9,8 @@ from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.records import Steps, put_step, step_at
 
-_MOST_STEPS = 1024  # in a pass, and passed over while filling it
+_MOST_STEPS = 256  # in a pass, which Ctrl-C cannot interrupt within a chunk
+_MOST_WAITING = 1024
 
 
 class Pass(Struct):
@@ -29,7 +30,7 @@ class Blocking(Struct):
 def _fill(steps: Steps, count: int, blocking: Blocking, waiting: Steps) -> tuple[int, int]:
     """Moves to the front every step that fits and commutes with all that it overtakes."""
     inside, flipped, involved, taken, passed = blocking.always, 0, 0, 0, 0
-    while taken + passed < count and max(taken, passed) < _MOST_STEPS:
+    while taken + passed < count and taken < _MOST_STEPS and passed < _MOST_WAITING:
         step = step_at(steps, taken + passed)
         is_stuck = (step.x & involved) | (step.support & flipped)
         if not is_stuck and k.popcount(inside | step.x) <= blocking.size:
@@ -49,7 +50,7 @@ def _fill(steps: Steps, count: int, blocking: Blocking, waiting: Steps) -> tuple
 @kernel
 def schedule(steps: Steps, count: int, blocking: Blocking, passes: Ptr[Pass]) -> int:
     """Reorders `steps`, and lists their passes: at most one for each. Gives how many."""
-    waiting = k.stack(Ptr, _MOST_STEPS)
+    waiting = k.stack(Ptr, _MOST_WAITING)
     first, number = 0, 0
     while first < count:
         taken, inside = _fill(steps + first, count - first, blocking, k.cast(Steps, waiting))

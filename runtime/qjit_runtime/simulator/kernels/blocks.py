@@ -149,6 +149,9 @@ def _multiply(
 
 
 def _accumulate(scheme: Scheme, totals: Grid, bras: list[Complex], kets: list[Complex]) -> Grid:
+    if scheme.targets == 0:  # with so little else to do, each sum would wait for the last
+        term = Complex(-0.0, -0.0).plus_overlap(bras[0], kets[0])
+        return [[Complex(*(old + new for old, new in zip(totals[0][0], term, strict=True)))]]
     return [
         [total.plus_overlap(bras[j], ket) for total, ket in zip(row, kets, strict=True)]
         for j, row in zip(scheme.outputs, totals, strict=True)

@@ -72,5 +72,7 @@ def run_step(
         block(place, step.data, Scheme(mode, 0))
     elif mode in (ADD, OVERLAP) and step.terms:
         paulis(step, window, place, mode)
-    elif mode in (APPLY, OVERLAP):
+    elif mode == ADD:
+        dense(place, step.data, mode)
+    elif mode != REVERT:
         _run_wide(step, window, place, mode)

@@ -4,7 +4,7 @@ from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import bits
 from qjit_runtime.simulator.algebra import Complex, load, position, store
-from qjit_runtime.simulator.kernels.place import APPLY, Place
+from qjit_runtime.simulator.kernels.place import ADD, APPLY, OVERLAP, Place
 
 MOST_DENSE_QUBITS = 14
 
@@ -34,14 +34,15 @@ def _scalar(address: Ptr[float]) -> Complex:
 
 
 @inline
-def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, to_state: bool) -> None:
+def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, mode: int) -> None:
     """Copies between the amplitudes that differ in the bits `x` and a contiguous column."""
     at = 0
     for start in range(0, 2 * rows, 2 * k.lanes()):
         for lane in k.unroll(k.lanes()):
             inner, outer = column + start + lane, state + at
-            source, target = (inner, outer) if to_state else (outer, inner)
-            target[0], target[k.lanes()] = _scalar(source)
+            source, target = (outer, inner) if mode == OVERLAP else (inner, outer)
+            for part in (0, k.lanes()):
+                target[part] = target[part] + source[part] if mode == ADD else source[part]
             at = bits.next_subset(at, x)
 
 
@@ -55,7 +56,6 @@ def _multiply(ket: Ptr[float], x: int, matrix: Ptr[float], column: Ptr[float], r
                 entry, at = entry + 2 * rows, bits.next_subset(at, x)
         parts = [(a + b) + (c + d) for a, b, c, d in zip(*totals, strict=True)]
         store(column + start, Complex(*parts))
-    _exchange(ket, x, column, rows, to_state=True)
 
 
 @inline
@@ -76,12 +76,13 @@ def dense(place: Place, data: Ptr[float], mode: Const[int]) -> None:
     rows, x = bits.subsets(place.x[0]), position(place.x[0])
     first, free, subset = position(place.first), position(place.free), 0
     while True:
-        ket = place.ket + (first | subset)
-        if mode == APPLY:
-            _multiply(ket, x, data, column, rows)
-        else:
-            _exchange(place.bra + (first | subset), x, column, rows, to_state=False)
+        ket, bra = place.ket + (first | subset), place.bra + (first | subset)
+        if mode == OVERLAP:
+            _exchange(bra, x, column, rows, mode)
             _add_outer(ket, x, place.sums, column, rows)
+        else:
+            _multiply(ket, x, data, column, rows)
+            _exchange(ket if mode == APPLY else bra, x, column, rows, mode)
         subset = bits.next_subset(subset, free)
         if subset == 0:
             break
