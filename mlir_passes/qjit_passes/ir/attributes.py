@@ -47,7 +47,9 @@ _READERS: dict[type, Callable[[Any], Any]] = {
     builtin.SymbolRefAttr: lambda a: Symbol(a.root_reference.data),
     IntegerAttr: _integer,
     FloatAttr: lambda a: a.value.data,
-    DenseArrayBase: lambda a: tuple(memoryview(a.data.data).cast(_INTEGER_CODES[a.elt_type.bitwidth])),
+    DenseArrayBase: lambda a: tuple(
+        memoryview(a.data.data).cast(_INTEGER_CODES[a.elt_type.bitwidth])
+    ),
     builtin.DenseIntOrFPElementsAttr: _elements,
     builtin.ArrayAttr: lambda a: tuple(_READERS[type(item)](item) for item in a.data),
 }

@@ -111,7 +111,9 @@ class Generic:
         rows: list[Hashable] = [len(self.inputs), self.domain]
         rows += [(outer(array), access) for array, access in self.operands]
         for op in self.body.ops:
-            rows.append(form_of(op, [numbers[v] if v in numbers else (outer(v),) for v in op.operands]))
+            rows.append(
+                form_of(op, [numbers[v] if v in numbers else (outer(v),) for v in op.operands])
+            )
             numbers.update(dict.fromkeys(op.results, len(numbers)))
         return tuple(rows)
 
