@@ -52,7 +52,7 @@ def compilations():
     os.environ["QJIT_CACHE_MB"] = "0"
     grown = growth(compile_one, 600, 2000)
     print(f"compilations: 2,000 functions, each deleted, added {grown:.2f} MiB")
-    assert grown < 16
+    assert grown < 4
 
 
 def threads():

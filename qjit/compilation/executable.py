@@ -42,8 +42,8 @@ class Executable:
         self.function, self.out_tree = captured.function, captured.out_tree
         self.callbacks = list(captured.callbacks)
         self._module: ModuleOp | None = captured.module
-        # A user's pass is no part of the key, and kept stages must really be run.
-        cacheable = not (options.user_passes or options.keep_intermediate)
+        # A user's pass is no part of the key, and stages to keep or to time must really be run.
+        cacheable = not (options.user_passes or options.keep_intermediate or self._listeners)
         self._key = cache.key_of(captured.module) if cacheable else None
         self._wrappers = [wrapper(aval) for aval in self.function.out_avals]
         self._is_loaded = False

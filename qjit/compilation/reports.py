@@ -10,7 +10,7 @@ from functools import partial
 from typing import TextIO
 
 from qjit.compilation.stages import Stage
-from qjit.options import MLIR_STAGES, Options
+from qjit.options import Options
 
 Listener = Callable[[str, Sequence[Stage]], None]
 
@@ -24,8 +24,6 @@ def _print(label: str, file: TextIO | None, function: str, stages: Sequence[Stag
         f"programsize: {stage.size} {'lines' if stage.name.startswith('llvm') else 'ops'}\n"
         for stage in stages
     ]
-    if stages[-1].name in MLIR_STAGES:
-        lines.append(f"[{label}] {function}: the other stages came from the cache\n")
     (file or sys.stderr).write("".join(lines))
 
 
@@ -61,7 +59,7 @@ def instrumentation(
     """Reports the wall time, CPU time and IR size of each stage that this thread compiles.
 
     The report goes to standard error, or is added to `filename` as YAML, with times in
-    milliseconds. It always has every stage, whatever `detailed` is.
+    milliseconds. It has every stage, whatever `detailed` is, so the cache is not used.
 
     >>> import qjit
     >>> with qjit.debug.instrumentation("first call"):

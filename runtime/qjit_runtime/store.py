@@ -45,8 +45,8 @@ def _is_package(path: Path) -> bool:
     return not path.suffix and (path / "__init__.py").exists()
 
 
-def _limit() -> int:
-    """The most bytes that one folder of the cache may hold. Zero turns the cache off."""
+def _configured_limit() -> int:
+    """In bytes. Zero turns the cache off."""
     try:
         return int(float(os.environ.get("QJIT_CACHE_MB", _DEFAULT_MEGABYTES)) * 2**20)
     except (ValueError, OverflowError):
@@ -66,12 +66,13 @@ def _is_ours(status: os.stat_result) -> bool:
 class Store:
     """One folder of the cache. The entries that were used longest ago go first."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, least_limit: int = 0) -> None:
+        self.name, self._least_limit = name, least_limit
 
     @property
-    def enabled(self) -> bool:
-        return _limit() > 0
+    def limit(self) -> int:
+        configured = _configured_limit()
+        return max(configured, self._least_limit) if configured > 0 else 0
 
     @property
     def folder(self) -> Path:
@@ -79,7 +80,7 @@ class Store:
         return Path(root, self.name)
 
     def read(self, key: str) -> bytes | None:
-        if not self.enabled:
+        if not self.limit:
             return None
         path = self.folder / key
         try:
@@ -96,7 +97,7 @@ class Store:
         return data
 
     def write(self, key: str, data: bytes) -> None:
-        if len(data) + _CHECKSUM_BYTES > _limit():
+        if len(data) + _CHECKSUM_BYTES > self.limit:
             return
         folder = self.folder
         with contextlib.suppress(OSError):
@@ -113,7 +114,7 @@ class Store:
                 raise
             # Listing a full folder takes longer than compiling a small program, so a write trims
             # with a chance, drawn from its key, such that about 2% of the limit comes in between.
-            if int(digest(key)[:8], 16) / 2**32 < 50 * len(data) / _limit():
+            if int(digest(key)[:8], 16) / 2**32 < 50 * len(data) / self.limit:
                 self._trim()
 
     def _trim(self) -> None:
@@ -125,7 +126,7 @@ class Store:
                     entries.append((status.st_mtime_ns, status.st_size, entry.path))
                 elif time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
                     os.unlink(entry.path)
-        room = _limit()
+        room = self.limit
         for _, size, path in sorted(entries, reverse=True):
             room -= size
             if room < 0:

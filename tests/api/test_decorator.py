@@ -236,9 +236,9 @@ def test_a_function_that_keeps_recompiling_warns_once(arguments, change):
 
 def test_verbose_and_instrumentation_report_each_stage(tmp_path, capsys):
     log, file = io.StringIO(), tmp_path / "session.yml"
-    unique = np.random.default_rng().random()  # so that no cache has it
+    qjit.qjit(jnp.sin)(1.0)  # being in the cache must not hide its stages
     with qjit.debug.instrumentation("one", file), qjit.debug.instrumentation("two"):
-        qjit.qjit(lambda x: x * unique, verbose=True, logfile=log)(1.0)
+        qjit.qjit(jnp.sin, verbose=True, logfile=log)(1.0)
     qjit.qjit(jnp.cos)(1.0)
     for report in (log.getvalue(), capsys.readouterr().err, file.read_text()):
         assert report.count("walltime") == report.count("programsize") == 9

@@ -70,8 +70,12 @@ def test_endless_recursion_is_a_refusal():
     def factorial(n):
         return qjit.cond(n > 0)(lambda: n * factorial(n - 1))()
 
-    with pytest.raises(qjit.CompileError, match=HERE + ".*too deeply"):
-        qjit.qjit(factorial)(3)
+    def looping(n):
+        return qjit.for_loop(0, 2, 1)(lambda i, m: looping(m))(n)
+
+    for function in (factorial, looping):
+        with pytest.raises(qjit.CompileError, match=HERE + ".*too deeply"):
+            qjit.qjit(function)(3)
 
 
 def test_loops_nest_forty_deep():

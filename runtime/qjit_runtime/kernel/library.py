@@ -18,7 +18,7 @@ from qjit_runtime.kernel.unit import CURRENT, Unit, host_lanes
 from qjit_runtime.locks import fork_safe_lock
 from qjit_runtime.store import Store, digest, source_digest
 
-_STORE = Store("kernels")
+_STORE = Store("kernels", least_limit=2**24)  # a small limit is meant for programs
 _RUNTIME = Path(__file__).parents[1]
 
 _lock = fork_safe_lock()
