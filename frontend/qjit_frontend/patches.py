@@ -17,6 +17,7 @@ from jax.interpreters.partial_eval import DynamicJaxprTracer
 from pennylane.capture import ABCCaptureMeta
 from pennylane.queuing import AnnotatedQueue, QueuingManager
 
+from qjit_frontend.source import refusal
 from qjit_frontend.tracing import is_capturing
 
 
@@ -94,6 +95,27 @@ def intercept_qnodes(stage: Callable[[qml.QNode, tuple[Any, ...], dict[str, Any]
         return stage(self, args, kwargs) if is_capturing() else plain(self, *args, **kwargs)
 
     qml.QNode.__call__ = call
+
+
+def refuse_autograd_optimisers() -> None:
+    """These move only arguments that have `requires_grad`, and would leave a tracer as it is."""
+
+    def guarded(plain: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(plain)
+        def step(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_capturing():
+                raise refusal(
+                    f"{type(self).__name__} cannot step inside a compiled function; compile its "
+                    "cost function and call it from outside, or use optax"
+                )
+            return plain(self, *args, **kwargs)
+
+        return step
+
+    for family in ("GradientDescent", "QNG", "SPSA", "QNSPSA", "ShotAdaptive"):
+        optimiser = getattr(qml, f"{family}Optimizer")
+        for name in ("step", "step_and_cost"):
+            setattr(optimiser, name, guarded(getattr(optimiser, name)))
 
 
 def _is_operator(value: Any) -> bool:

@@ -7,7 +7,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from circuits import qnode, slopes
+from circuits import backprop, qnode, slopes
 from comparing import assert_same
 
 ANGLES = np.array([0.3, -0.8, 0.2])
@@ -128,6 +128,18 @@ def test_our_device_without_the_decorator():
     assert_same(qml.grad(ours)(weights, x), qml.grad(theirs)(weights, x))
     assert_same(jax.grad(ours)(jnp.array(weights), x), np.asarray(qml.grad(theirs)(weights, x)))
     assert_same(qjit.qjit(ours)(weights, x), theirs(weights, x))
+
+
+def test_our_device_does_not_keep_the_parameters_of_an_earlier_call():
+    def circuit(x):
+        qml.QuantumPhaseEstimation(qml.RX(x[0], 0), estimation_wires=[1])
+        qml.TrotterProduct(x[1] * qml.X(0) + qml.Z(1), x[2])
+        return qml.expval(qml.Hamiltonian(x[:2], [qml.Z(0), qml.X(1)]))
+
+    ours, theirs = qnode(circuit, 2, "qjit.qubit"), qnode(circuit, 2)
+    for x in (ANGLES, 2 * ANGLES):
+        assert_same(ours(x), theirs(x))
+    assert_same(backprop(ours)(ANGLES), slopes(theirs, ANGLES), 1e-7)
 
 
 def test_our_device_with_shots_and_a_seed():

@@ -237,6 +237,11 @@ def test_loop_over_wires_on_a_device_without_a_count():
     assert_compiles_unchanged(circuit, None, ANGLES[0, 0])
 
 
+def test_the_number_of_wires_cannot_be_traced():
+    with pytest.raises(qjit.CompileError, match="make their number static"):
+        qjit.qjit(lambda n: qnode(lambda: qml.probs(0), n)())(2)
+
+
 def test_idle_wires_take_no_memory():
     def circuit(x):
         scramble([70, 3, 41])
@@ -344,3 +349,19 @@ def test_compiled_function_first_called_inside_a_plain_qnode():
     angle = qjit.qjit(lambda n: qjit.for_loop(0, n, 1)(lambda i, total: total + 0.1)(0.0))
     circuit = qnode(lambda n: (qml.RX(angle(n), 0), qml.expval(qml.Z(0)))[1], 1)
     assert_same(circuit(3), np.cos(0.3))
+
+
+@pytest.mark.parametrize("device", ["default.qubit", "lightning.qubit"])
+def test_order_of_named_wires_on_a_device_without_a_count(device):
+    def circuit(x):
+        qml.adjoint(lambda: (qml.RX(x, "p"), qml.RY(1.0, "q")))()
+        qml.QuantumPhaseEstimation(qml.RX(0.4, "target"), estimation_wires=["a", "b"])
+        return qml.probs()
+
+    assert_compiles_unchanged(circuit, None, 0.3, device=device)
+
+
+@pytest.mark.parametrize("optimiser", [qml.AdamOptimizer(), qml.SPSAOptimizer(maxiter=5)])
+def test_an_optimiser_that_would_stand_still_is_refused(optimiser):
+    with pytest.raises(qjit.CompileError, match="Optimizer cannot step inside"):
+        qjit.qjit(lambda x: optimiser.step(jnp.sin, x))(0.3)

@@ -324,3 +324,28 @@ def test_the_imaginary_part_of_an_angle_is_not_dropped(gate):
     assert_same(compiled(np.array([1j, 0.3])), plain(np.array([1j, 0.3])))
     with pytest.raises(RuntimeError, match="needs real parameters"):
         compiled(np.array([0.3, 1j]))
+
+
+def test_users_subclasses_keep_their_own_meaning():
+    class Sideways(qml.CRX):
+        name = "Sideways"
+        compute_matrix = staticmethod(qml.CRY.compute_matrix)
+
+    class Phase(qml.GlobalPhase):
+        pass
+
+    class Tilted(Operator):
+        def eigvals(self):
+            return np.array([3.0, -1.0])
+
+        def diagonalizing_gates(self):
+            return [qml.RX(0.4, self.wires)]
+
+    def circuit(x):
+        scramble(3)
+        Sideways(x, [0, 1])
+        Phase(x)
+        reordered = qml.measurements.StateMP(qml.wires.Wires([2, 0, 1]))
+        return reordered, qml.expval(Tilted(0)), qml.var(Tilted(1))
+
+    assert_compiles_unchanged(circuit, 3, 0.3)

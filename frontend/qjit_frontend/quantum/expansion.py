@@ -134,6 +134,13 @@ class Expander:
     def refusal(self, message: str, kind: type[Exception] = CompileError) -> Exception:
         return refusal(message, kind, self.line)
 
+    def real(self, values: Any, what: str) -> Any:
+        """Parameters as doubles. They may have a complex type, but no imaginary part."""
+        if np.iscomplexobj(values):
+            self.check(~np.any(abs(values.imag) > 1e-9), f"{what} needs real parameters")
+            values = values.real
+        return as_array(values, np.float64)
+
     def unbatched(self, value: Any, rank: int, what: str) -> Any:
         """With broadcasting, the row of a parameter that belongs to the running circuit."""
         if np.ndim(value) <= rank:

@@ -14,6 +14,7 @@ import pennylane as qml
 from jax import lax
 from jax.core import Tracer
 from pennylane.ops.qubit.observables import BasisStateProjector, StateVectorProjector
+from pennylane.wires import Wires
 
 from qjit_frontend.quantum import readout
 from qjit_frontend.quantum.circuit import Settings
@@ -74,7 +75,8 @@ class Moments:
         if request.value is not None:
             return statistic(kind, request.value) * self.norm
         if kind == "state":
-            return self._amplitudes(line)
+            ordered = qml.measurements.StateMP(Wires(request.wires))
+            return ordered.process_state(self._amplitudes(line), Wires(self.settings.labels))
         if kind not in ("expval", "var", "probs"):
             return readout.density_matrix(request.wires, line)
         if observable is None:
@@ -170,6 +172,10 @@ def _matrix(op: Any) -> Any:
         return as_array(op.matrix(), np.complex128)
     if isinstance(op, qml.SparseHamiltonian):
         return as_array(op.sparse_matrix(), np.complex128)
+    if op.has_diagonalizing_gates:
+        gates = qml.tape.QuantumScript([qml.Identity(op.wires), *op.diagonalizing_gates()])
+        rotation = as_array(qml.matrix(gates, wire_order=op.wires), np.complex128)
+        return (rotation.conj().T * op.eigvals()) @ rotation
     return as_array(qml.matrix(op, wire_order=op.wires), np.complex128)
 
 

@@ -40,6 +40,8 @@ def as_gate(op: Any) -> Gate | None:
         wires = () if name == "GlobalPhase" else op.wires.labels
         word = op.hyperparameters["pauli_word"] if name == "PauliRot" else ""
         return Gate(name, parameters, wires, word=word)
+    if not type(op).__module__.startswith("pennylane."):
+        return None
     if isinstance(op, Adjoint) and (gate := as_gate(op.base)):
         return gate._replace(adjoint=not gate.adjoint)
     if isinstance(op, Controlled) and (gate := as_gate(op.base)):

@@ -42,6 +42,12 @@ def _channel(out: Expander, op: Any) -> None:
     raise out.refusal(message, DeviceError)
 
 
+@expands(qml.GlobalPhase)
+def _global_phase(out: Expander, op: Any) -> None:
+    """Of a subclass or a complex angle, which PennyLane's empty decomposition would drop."""
+    out.gate("GlobalPhase", (), out.real(op.data[0], op.name))
+
+
 @expands(qml.QubitUnitary)
 def _unitary(out: Expander, op: Any) -> None:
     out.matrix(op.data[0], op.wires, op.name)

@@ -1,6 +1,7 @@
 """Traces a quantum function, and decides from what it did how it is to be run."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,13 +15,21 @@ from pennylane.exceptions import QuantumFunctionError
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
 
 from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.operators import Postselection
 from qjit_frontend.quantum.primitives import Entry, equations, has_gates
-from qjit_frontend.quantum.recorder import Recorder, is_applied, recording
+from qjit_frontend.quantum.recorder import (
+    Recorder,
+    forget_cached_traces,
+    is_applied,
+    on_top,
+    recording,
+)
 from qjit_frontend.quantum.requests import Request, describe
 from qjit_frontend.quantum.sampling import PER_SHOT
 from qjit_frontend.quantum.shadows import SHADOWS
@@ -46,6 +55,7 @@ def is_result(leaf: Any) -> bool:
 class Recording(NamedTuple):
     """A traced quantum function."""
 
+    function: Callable[[], Any]
     body: Traced
     """Applies the gates, and returns the operands of `frozen`."""
     steps: list[Any]
@@ -70,7 +80,7 @@ def record(
         return outputs[0][2].operands
 
     traced = trace(body, [], name)
-    return Recording(traced, equations(traced.function.jaxpr.eqns), *outputs[0])
+    return Recording(function, traced, equations(traced.function.jaxpr.eqns), *outputs[0])
 
 
 def _batch_size(item: Any) -> int | None:
@@ -123,6 +133,35 @@ def _labels(steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable
         raise refusal(message, UnknownWiresError)
     is_standard = all(wires.keys() == set(range(len(wires))) for wires in (applied, labels))
     return tuple(range(len(labels)) if is_standard else labels)
+
+
+def _order_decomposed(device: Any, function: Callable[[], Any]) -> list[Hashable]:
+    """The wires as they first occur in the device's decomposition of a circuit, if it has one."""
+    order: list[Hashable] = []
+
+    def decompose() -> None:
+        with on_top(queue := AnnotatedQueue()):
+            function()
+        with on_top(AnnotatedQueue()):
+            (tape,), _ = device.preprocess_transforms()([QuantumScript.from_queue(queue)])
+        order.extend(tape.wires)
+
+    with suppress(Exception):  # its gates depend on run-time values
+        jax.eval_shape(decompose)
+    forget_cached_traces()
+    return order
+
+
+def _wireless_labels(device: Any, circuit: Recording) -> tuple[Hashable, ...]:
+    """A result on all the wires shows their order, which templates and `adjoint` may change."""
+    labels = _labels(circuit.steps, circuit.results)
+    if (
+        labels == tuple(range(len(labels)))
+        or not any(request.is_of_wires and not request.wires for request in circuit.results)
+        or all(type(entry.item) is Gate for entry in _entries(circuit.steps))
+    ):
+        return labels
+    return tuple(_order_decomposed(device, circuit.function)) or labels
 
 
 def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable, ...]:
@@ -213,7 +252,11 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
     }
     outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
 
-    labels = _labels(steps, requests) if device.wires is None else _needed(device, steps, requests)
+    labels = (
+        _wireless_labels(device, circuit)
+        if device.wires is None
+        else _needed(device, steps, requests)
+    )
     for request in requests:
         _check(request, shots, outcomes)
         if request.is_of_wires and not request.wires:

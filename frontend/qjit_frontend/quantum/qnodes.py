@@ -244,6 +244,8 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
 
 
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if tracers_in(qnode.device.wires):
+        raise refusal("A device's wires must be known when compiling; make their number static")
     if (first := FIRST_TRANSFORM.get()) is not None:
         qnode = copy.copy(qnode)
         qnode.compile_pipeline.insert(0, first)

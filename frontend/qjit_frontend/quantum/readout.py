@@ -81,11 +81,11 @@ def sample(wires: Sequence[Any], shots: Any, most: int, line: Line | None) -> An
 
 
 @contextmanager
-def rotated(ops: Sequence[Any], line: Line | None, undo: bool = True) -> Iterator[None]:
+def rotated(ops: Sequence[Any], line: Line | None) -> Iterator[None]:
     """Applies operators for the measurements inside, and then takes them back."""
     primitives.apply([Entry(op, line) for op in ops])
     yield
-    if ops and undo:
+    if ops:
         primitives.apply([Entry(item, line) for item in (Start(), *ops, End(controlled=False))])
 
 

@@ -22,15 +22,8 @@ RANKS: dict[type, int] = {
 }
 
 
-def _real(out: Expander, values: Any, op: Any) -> Any:
-    if np.iscomplexobj(values):
-        out.check(qml.math.all(values.imag == 0), f"{op.name} needs real parameters")
-        values = values.real
-    return as_array(values, np.float64)
-
-
 def _angles(out: Expander, op: Any, position: int, rank: int) -> Any:
-    return out.unbatched(_real(out, op.data[position], op), rank, op.name)
+    return out.unbatched(out.real(op.data[position], op.name), rank, op.name)
 
 
 @expands(qml.StronglyEntanglingLayers)
@@ -156,5 +149,5 @@ def _trotter_product(out: Expander, op: Any) -> None:
         return
     which, parts = map(np.array, zip(*schedule, strict=True))
     terms = pauli_sums(operands)
-    angles = take(_real(out, terms.coefficients, op), which) * (-2 * parts) * duration
+    angles = take(out.real(terms.coefficients, op.name), which) * (-2 * parts) * duration
     _rotations(out, [terms.words[term] for term in which], angles, steps)

@@ -16,10 +16,10 @@ from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Scope, rule, type_of
 from qjit_frontend.quantum.circuit import CIRCUIT, Circuit, Settings, current_circuit
 from qjit_frontend.quantum.elements import fast_indexing
-from qjit_frontend.quantum.expansion import expand, expand_preparation
+from qjit_frontend.quantum.expansion import Expander, expand, expand_preparation
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.quantum.native import as_gate
-from qjit_frontend.quantum.primitives import Entry, Qubit, check
+from qjit_frontend.quantum.primitives import Entry, Qubit
 from qjit_frontend.quantum.recorder import is_applied
 from qjit_frontend.tracing import setting
 from qjit_passes.dialects.quantum import REGISTER
@@ -116,9 +116,7 @@ class _Resolver:
 
     def _require_real(self, tracer: Any, what: str) -> None:
         def require(numbers: Any) -> None:
-            check(
-                ~(abs(numbers.imag) > 1e-9).any(), f"{what} needs real parameters", self.scope.line
-            )
+            Expander(self.scope.line).real(numbers, what)
 
         value = self._value(tracer, np.complex128)
         value = scalar_of(self.scope.b, value) if isinstance(value, Element) else value
