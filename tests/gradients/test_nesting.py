@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pennylane as qml
 import pytest
 
 import qjit
@@ -111,6 +112,19 @@ def test_custom_rules_are_honoured_at_second_order(f):
         return lib.grad(f)(x), lib.grad(backwards(lib, f))(x), lib.jacobian(lib.grad(f))(x)
 
     assert_same(qjit.qjit(lambda x: all_of(qjit, x))(X), jax.jit(lambda x: all_of(jax, x))(X))
+
+
+def test_a_checkpoint_differentiates_the_outcome_that_it_measured():
+    @qml.qnode(qml.device("lightning.qubit", wires=1))
+    def coin(x):
+        qml.Hadamard(0)
+        qjit.measure(0)
+        qml.RY(x, 0)
+        return qml.expval(qml.Z(0))
+
+    toss = qjit.qjit(qjit.value_and_grad(jax.checkpoint(coin)))
+    values, slopes = np.transpose([toss(0.4) for _ in range(30)])
+    assert_same(slopes, -np.tan(0.4) * values)
 
 
 def test_newtons_iteration_for_a_square_root():

@@ -40,12 +40,22 @@ def old_value_read_after_the_new(i, a, b):
     return new, b.at[i].add(new[3 * i] * a[i + 1])
 
 
+def proposal(i, a, b):
+    proposed = a.at[i].set(b[i] * a[i + 1]).at[i + 1].set(a[i])
+    return lax.cond(b[i] > a[i], lambda: proposed, lambda: a), b.at[i].add(a[i + 2])
+
+
+def record(i, a, b):
+    return a.at[i % 2].max(b[i]), b.at[i + 1].min(b[i + i % 2])
+
+
 def scanned(i, a, b):
     a, outputs = lax.scan(lambda a, j: (a.at[j].mul(b[i]), a[j + 1] ** 2), a, jnp.arange(3))
     return a, b.at[:3].add(outputs)
 
 
-STEPS = [scatter, window, conditional, conditional_swap, old_value_read_after_the_new, scanned]
+STEPS = [scatter, window, conditional, conditional_swap, proposal, record, scanned]
+STEPS += [old_value_read_after_the_new]
 
 
 def derivatives(lib, step):

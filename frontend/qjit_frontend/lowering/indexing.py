@@ -178,8 +178,16 @@ def _scatter(
     return arrays.repeat(b, math.prod(rows), [array], update)[0]
 
 
+def _scatter_extreme(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
+    """JAX shares a derivative equally among all the values that tie, by a rule on whole arrays.
+
+    With one window only two can tie, which `min` and `max` already treat so.
+    """
+    is_single = math.prod(shape_of(operands[1])[:-1]) == 1
+    return (_scatter if is_single else rules_from_jax(_scatter))(scope, equation, *operands)
+
+
 RULES["scatter"] = _scatter
 for _dash in "-_":
     rule(*(f"scatter{_dash}{name}" for name in ("add", "sub", "mul")))(_scatter)
-    # JAX shares a derivative equally among all the values that tie.
-    rule(f"scatter{_dash}min", f"scatter{_dash}max")(rules_from_jax(_scatter))
+    rule(f"scatter{_dash}min", f"scatter{_dash}max")(_scatter_extreme)

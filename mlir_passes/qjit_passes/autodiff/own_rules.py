@@ -13,6 +13,8 @@ from qjit_passes.autodiff.reverse import Sweeps
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.effects import effects_of
+from qjit_passes.ir.module import Functions, walk
 from qjit_passes.ir.types import is_buffer, is_handle
 
 if TYPE_CHECKING:
@@ -64,13 +66,20 @@ def own_sweeps(derivatives: Derivatives, function: FuncOp, wrt: Positions, of: P
     )
 
 
+def _is_repeatable(functions: Functions, function: FuncOp) -> bool:
+    """Gates cannot be applied a second time, and a second run would measure other outcomes."""
+    ops = (op for reached in functions.reachable([function]) for op in walk(reached.body.block))
+    draws = any(effects_of(op).observable and any(map(is_handle, op.operands)) for op in ops)
+    return not draws and not any(map(is_handle, function.function_type.inputs))
+
+
 def checkpoint_sweeps(
     derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Positions
 ) -> Sweeps:
     """The forward half tapes nothing; the reverse half runs the function again, on its own tape."""
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     plain = derivatives.functions.clone(function, "again")
-    if any(map(is_handle, inputs)):  # gates cannot be applied a second time
+    if not _is_repeatable(derivatives.functions, function):
         return derivatives.sweeps(plain, wrt, of, is_outermost=False)
 
     def reverse(b: Builder, _tape: SSAValue, *values: SSAValue) -> Values:

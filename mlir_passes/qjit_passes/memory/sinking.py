@@ -2,6 +2,7 @@
 
 In `a.at[i].set(a[j]).at[j].set(a[i])` the read of `a[i]` follows the first update, which would then
 have to copy the array. Whatever needs the new value before that read moves down with the update.
+An update that only one side of a branch wants, as in accepting a proposal, moves into that side.
 """
 
 from fractions import Fraction
@@ -44,6 +45,14 @@ class _Sinker:
             return False
         return not any(map(self.functions.is_observable, _with_nested(op)))
 
+    def enter_branch(self, update: Operation) -> None:
+        uses = [use.operation for use in update.results[0].uses]
+        branch = self.block.find_ancestor_op_in_block(uses[0]) if uses else None
+        for side in blocks_of(branch) if branch and branch.name == "scf.if" else ():
+            if all(map(side.is_ancestor, uses)):
+                update.detach()
+                side.insert_op_before(update, next(iter(side.ops)))
+
     def sink(self, update: Operation) -> None:
         order, readers = self.order, set(self.users(_destinations(update))) - {update}
         last = max(readers, key=order.__getitem__, default=update)
@@ -65,6 +74,9 @@ class _Sinker:
 
 def sink_updates(block: Block, functions: Functions) -> None:
     sinker = _Sinker(block, functions)
+    for op in reversed(list(block.ops)):
+        if op.name in ("tensor.insert", "tensor.insert_slice"):
+            sinker.enter_branch(op)
     for op in reversed(list(block.ops)):
         if op.name in CONTROL_FLOW:
             for inner in blocks_of(op):

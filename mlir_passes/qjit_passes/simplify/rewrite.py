@@ -2,7 +2,7 @@
 with an equal op before it. Works on tensors or on buffers, and leaves dead code behind.
 
 In a function that is differentiated, arithmetic on floats stays in a branch or loop that may not
-run. Outside it, an infinite derivative would meet an adjoint of zero, and the gradient would be NaN.
+run. Outside it, an infinite derivative would meet an adjoint of zero, and make a NaN.
 """
 
 from collections.abc import Hashable
