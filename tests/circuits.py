@@ -5,7 +5,7 @@ import numpy as np
 import pennylane as qml
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 
 
 def qnode(function, wires, device="default.qubit", **options):

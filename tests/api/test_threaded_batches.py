@@ -9,8 +9,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from agreement import by_jax
-from comparing import assert_same
+from agreement import assert_same, by_jax
 from qjit_runtime import threads
 
 WEIGHTS, DATA = np.array([0.3, -0.7]), np.linspace(-1, 1, 14).reshape(7, 2)

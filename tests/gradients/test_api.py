@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 
 X = jnp.array([0.3, -1.2, 0.8])
 PARAMS = {"w": jnp.array([[0.5, -0.2, 0.1], [1.0, 0.3, 0.7]]), "b": (0.4, jnp.array([0.2, -0.6]))}

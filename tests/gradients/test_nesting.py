@@ -9,7 +9,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 
 X = jnp.array([0.3, -0.7, 0.5])
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 from ownership import check_ownership
 from qjit_frontend.capture import capture
 from qjit_passes.pipeline import PASSES

@@ -17,7 +17,7 @@ import pytest
 from mpi4py import MPI
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 from mpi import circuit_cases as circuits
 from mpi import collective_cases as cases
 from qjit import mpi

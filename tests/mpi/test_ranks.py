@@ -11,7 +11,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from comparing import assert_same
+from agreement import assert_same
 from mpi import circuit_cases as circuits
 from mpi import collective_cases as cases
 from mpi.launching import HERE, launch

@@ -5,8 +5,8 @@ import numpy as np
 import pennylane as qml
 
 import qjit
+from agreement import assert_same
 from circuits import lightning, qnode, ry_ladder, uniform
-from comparing import assert_same
 
 
 def test_kernel_ridge_regression():

@@ -9,8 +9,8 @@ import scipy.stats
 from pennylane import math
 
 import qjit
+from agreement import assert_same
 from circuits import qnode, scramble, slopes
-from comparing import assert_same
 from qjit_runtime.simulator.gates import GATES
 
 ANGLES = np.array([0.3, -0.8, 1.1, 0.5])

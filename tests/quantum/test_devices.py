@@ -7,8 +7,8 @@ import pennylane as qml
 import pytest
 
 import qjit
+from agreement import assert_same
 from circuits import backprop, qnode, slopes
-from comparing import assert_same
 
 ANGLES = np.array([0.3, -0.8, 0.2])
 

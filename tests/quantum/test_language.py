@@ -10,8 +10,8 @@ import pennylane as qml
 import pytest
 
 import qjit
+from agreement import assert_same
 from circuits import assert_compiles_unchanged, backprop, loop, qnode, scramble, slopes
-from comparing import assert_same
 
 ANGLES = np.random.default_rng(0).uniform(-1, 1, (5, 4, 3))
 

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 import qjit
+from agreement import assert_same
 from circuits import assert_compiles_unchanged, qnode, scramble
-from comparing import assert_same
 
 WEIGHTS = np.array([0.8, -0.5, 0.3, 0.6])
 X, Y, Z = qml.X, qml.Y, qml.Z

@@ -7,8 +7,8 @@ import pennylane as qml
 import pytest
 
 import qjit
+from agreement import assert_same
 from circuits import assert_compiles_unchanged, qnode, scramble, slopes
-from comparing import assert_same
 
 ANGLES = np.array([0.9, -0.6, 1.7])
 

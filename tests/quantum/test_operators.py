@@ -11,8 +11,8 @@ from pennylane import math
 from pennylane.operation import Operator
 
 import qjit
+from agreement import assert_same
 from circuits import assert_compiles_unchanged, qnode, scramble
-from comparing import assert_same
 
 ANGLES = np.random.default_rng(0).uniform(-1.5, 1.5, 64)
 U2, U4 = (scipy.stats.unitary_group.rvs(n, random_state=1) for n in (2, 4))

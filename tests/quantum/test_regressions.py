@@ -6,9 +6,8 @@ import numpy as np
 import pennylane as qml
 
 import qjit
-from agreement import by_jax
+from agreement import assert_same, by_jax
 from circuits import backprop, lightning, qnode
-from comparing import assert_same
 
 
 def test_grad_of_batched_circuit_with_data_argument():

@@ -9,9 +9,8 @@ import pennylane as qml
 import scipy.optimize
 
 import qjit
-from agreement import by_jax
+from agreement import assert_same, by_jax
 from circuits import backprop, ising_chain, lightning, qnode, ry_ladder, uniform
-from comparing import assert_same
 
 
 def test_vqe_h2_with_optax_loop():

@@ -9,8 +9,8 @@ import pennylane as qml
 import pytest
 
 import qjit
+from agreement import assert_same
 from circuits import loop, qnode, scramble, slopes
-from comparing import assert_same
 
 ANGLES = np.array([0.3, -0.8, 1.1])
 
