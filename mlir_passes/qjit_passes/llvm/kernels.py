@@ -44,7 +44,12 @@ def outline(
 
 
 def in_parallel(
-    e: Emitter, values: Sequence[Value], items: int, hot: bool, body: Callable[..., None]
+    e: Emitter,
+    values: Sequence[Value],
+    items: int,
+    hot: bool,
+    body: Callable[..., None],
+    per_round: int = _ROUND,
 ) -> None:
     """Runs `body(emitter, item, *values)` for each item on the thread pool.
 
@@ -67,13 +72,13 @@ def in_parallel(
         def run_from(first: Term) -> flow.Values:
             access.store(first, memory)
             count = e.integer(items)
-            if items > _ROUND:
+            if items > per_round:
                 e.poll()
-                count = (count - first).intrinsic("smin", _ROUND)
+                count = (count - first).intrinsic("smin", per_round)
             e.invoke("@qjit_parallel_for", "void", [function, memory, count])
             return ()
 
-        flow.counted(e, items, (), run_from, _ROUND)
+        flow.counted(e, items, (), run_from, per_round)
 
 
 def copy_strided(

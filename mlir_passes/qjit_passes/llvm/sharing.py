@@ -16,7 +16,8 @@ from qjit_passes.llvm.terms import Term, Value, regroup
 
 # In units of a body's weight.
 _SHARE = 1 << 19  # about twenty microseconds
-_LARGEST_SHARE = 1 << 25  # Ctrl-C must wait for many of them
+_ROUND = 1 << 28  # between looks for Ctrl-C; a sine of a huge angle takes 100 times its weight
+_LARGEST_SHARE = _ROUND // 8
 
 
 def _total_of(generic: Generic) -> Operation | None:
@@ -40,6 +41,7 @@ def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
         return False
     steps = max(1, _SHARE * trips // cost)
     items, values = -(-trips // steps), [e[value] for value in used]
+    per_round = _ROUND // max(_SHARE, cost // trips)
     output, element = generic.op.operands[-1], generic.accumulators[0].type
 
     def share(task: Emitter, item: Term, *names: Value) -> None:
@@ -51,7 +53,7 @@ def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
         Nest(task, generic, loops).emit_share(item, steps * outer.lanes)
 
     if not total:
-        in_parallel(e, values, items, True, share)
+        in_parallel(e, values, items, True, share, per_round)
         return True
     with e.scratch(items * bytes_of(element)) as subtotals:
 
@@ -59,6 +61,6 @@ def emit_on_threads(e: Emitter, generic: Generic, closure: Closure) -> bool:
             return [combine(e, total, so_far, access.load(subtotals, element, item))]
 
         values[used.index(output)] = subtotals
-        in_parallel(e, values, items, True, share)
+        in_parallel(e, values, items, True, share, per_round)
         access.store(flow.counted(e, items, [access.load(e[output], element)], add)[0], e[output])
     return True
