@@ -10,6 +10,7 @@ multiplications that their kernels do, and compare that with a loop of nothing b
 import argparse
 import ctypes
 import sys
+import time
 
 import jax
 import numpy as np
@@ -27,9 +28,9 @@ CHAINS = 12  # enough independent sums to hide the latency of a multiply-add
 DENSE_QUBITS, DENSE_ROUNDS = 14, 40
 
 
-def seconds(function, *arguments):
+def seconds(function, *arguments, **options):
     jax.block_until_ready(function(*arguments))
-    return timing.median_call(lambda: jax.block_until_ready(function(*arguments)), at_least=1)
+    return timing.median_call(lambda: jax.block_until_ready(function(*arguments)), **options)
 
 
 def measure_layers(qubits):
@@ -43,7 +44,7 @@ def measure_layers(qubits):
     functions, weights = compiled(qubits)
     before, figures = timing.peak_megabytes(), []
     for function in functions:
-        call = seconds(function, weights)
+        call = seconds(function, weights, at_least=1)
         figures.append([call, (timing.peak_megabytes() - before) / 2 ** (qubits - 16)])
     timing.report(figures=figures)
 
@@ -72,10 +73,11 @@ def measure_dense(width):
         apply()
         return qml.expval(qml.sum(*(qml.X(i) for i in range(n))))
 
-    gate = (seconds(circuit, 2 * DENSE_ROUNDS) - seconds(circuit, DENSE_ROUNDS)) / DENSE_ROUNDS / n
+    few, many = (seconds(circuit, m * DENSE_ROUNDS, clock=time.thread_time) for m in (1, 2))
+    gate = (many - few) / (DENSE_ROUNDS * n)
     library = Library("scaling")
     loop = library.function("multiply_adds", ctypes.c_double, ctypes.c_int64, ctypes.c_double)
-    peak = library.lanes * CHAINS * 10**5 / timing.median_call(lambda: loop(10**5, 0.5))
+    peak = library.lanes * CHAINS * 10**5 / seconds(loop, 10**5, 0.5, clock=time.thread_time)
     products = 3 if width <= 2 else 4  # for each complex term
     timing.report(gate=gate, peak=peak, rate=products * 2 ** (width + n) / gate)
 

@@ -9,13 +9,13 @@ import sys
 import time
 
 
-def median_call(function, seconds=1, at_least=3):
+def median_call(function, seconds=1, at_least=3, clock=time.perf_counter):
     """The median time of calls that are repeated for so long."""
     calls, deadline = [], time.perf_counter() + seconds
     while len(calls) < at_least or time.perf_counter() < deadline:
-        start = time.perf_counter()
+        start = clock()
         function()
-        calls.append(time.perf_counter() - start)
+        calls.append(clock() - start)
     return statistics.median(calls)
 
 

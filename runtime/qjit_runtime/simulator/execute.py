@@ -40,6 +40,7 @@ _CHUNK_CHOICE, _TILE_CHOICE = 7, 3
 _RUN_BITS = 7  # consecutive qubits that keep the prefetcher busy
 _MOST_SUMS = 2**20  # doubles, for all slices together
 _ROUND_BITS = 28  # Ctrl-C is heard after about 2 to this power updates of an amplitude
+_CLEARED_AT_ONCE = 2**23  # doubles; their page faults can be slow
 
 tile_bits: Ptr[int] = variable("qjit_sim_tile_bits", int)
 
@@ -217,7 +218,7 @@ def clear(sim: Register, state: Ptr[float]) -> None:
     if not is_large(sim):
         k.clear(state, size)
         return
-    job, round_size = k.stack(_Clearing)[0], min(size, 1 << (_ROUND_BITS - 2))
+    job, round_size = k.stack(_Clearing)[0], min(size, _CLEARED_AT_ONCE)
     for first in range(0, size, round_size):
         job.memory, job.size = state + first, round_size // 16
         qjit_parallel_for(_clear_slice, job, 16)

@@ -1,7 +1,7 @@
 """Pauli words that share their X-mask, measured or applied together.
 
-The words differ only in their signs. Over a bunch of eight vectors, a Walsh-Hadamard transform gives
-every pattern of signs at once, so a word costs one operation for each bunch.
+The words differ only in their signs. Over a bunch of eight vectors, a Walsh-Hadamard transform
+gives every pattern of signs at once, so a word costs one operation for each bunch.
 """
 
 from typing import Any, NamedTuple
