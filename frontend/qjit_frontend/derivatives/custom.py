@@ -44,12 +44,16 @@ class _Rules:
 
         A user's rule runs only now, when the traces of those values have long ended.
         """
-        traced = trace(rule, avals, f"{self.name}.{role}")
+        refused = TypeError("its rule closes over a traced value; pass that as an argument")
+        try:
+            traced = trace(rule, avals, f"{self.name}.{role}")
+        except jax.errors.UnexpectedTracerError:  # newer versions of JAX never allow it
+            raise refused from None
         if not traced.closure:
             return traced.function
         sources = [self.closed_over.get(variable_of(value), -1) for value in traced.closure]
         if -1 in sources:
-            raise TypeError("its rule closes over a traced value; pass that as an argument")
+            raise refused
 
         def closed(*values: Any) -> Any:
             return traced.function(*(values[i] for i in sources), *values)
