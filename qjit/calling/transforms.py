@@ -105,7 +105,13 @@ def _ffi_lowering() -> Callable[..., Any]:
 def _lower(ctx: Any, *operands: Any, executable: Executable, tangent: Any) -> Any:
     binding = _compiled(executable).program.binding
     ctx.module_context.add_keepalive(binding)
-    return _ffi_lowering()(ctx, *operands, binding=np.int64(id(binding)))
+    # Each ordered effect, such as that of an ordered print, threads a token through the call.
+    tokens = dict(ctx.tokens_in.items())
+    extra = [jax.make_jaxpr(jax.lax.create_token)().out_avals[0] for _ in tokens]
+    widened = ctx.replace(avals_in=[*extra, *ctx.avals_in], avals_out=[*extra, *ctx.avals_out])
+    results = _ffi_lowering()(widened, *tokens.values(), *operands, binding=np.int64(id(binding)))
+    ctx.set_tokens_out(mlir.TokenSet(dict(zip(tokens, results, strict=False))))
+    return results[len(tokens) :]
 
 
 def _jvp(primals: Any, tangents: Any, *, executable: Executable, tangent: Any) -> Any:

@@ -107,3 +107,16 @@ def test_failures_pass_through_xla_as_text():
         with pytest.raises(Exception, match=message):
             jitted(x).block_until_ready()
     assert jitted(3.0) == 0.5
+
+
+def test_ordered_callbacks_keep_their_order_under_jit():
+    seen = []
+
+    def note(x):
+        jax.debug.callback(lambda value: seen.append(float(value)), x, ordered=True)
+        return x + 1
+
+    compiled = qjit.qjit(note)
+    result = jax.jit(lambda x: compiled(x) + note(2 * x) + compiled(3 * x))(1.0)
+    jax.effects_barrier()
+    assert result == 9 and seen == [1, 2, 3]

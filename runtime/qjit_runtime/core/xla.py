@@ -14,6 +14,7 @@ from qjit_runtime.kernel import intrinsics as k
 _MAJOR, _MINOR = 0, 3
 _METADATA_QUERY = 1
 _UNKNOWN_ERROR = 2
+_TOKEN = 17  # the dtype of an operand or result that only orders calls
 
 
 class Version(Struct):
@@ -135,13 +136,16 @@ def qjit_xla_handler(frame: CallFrame) -> Ptr:
         metadata.version.major, metadata.version.minor = _MAJOR, _MINOR
         metadata.traits = metadata.state_type = 0
         return NULL
-    count = frame.arguments.size + frame.results.size
-    addresses: Ptr[Ptr] = libc.malloc((count + 1) * k.sizeof(Ptr))
+    count, most = 0, frame.arguments.size + frame.results.size
+    addresses: Ptr[Ptr] = libc.malloc((most + 1) * k.sizeof(Ptr))
     if not addresses:
         return _error(frame, "MemoryError")
-    for buffers, first in [(frame.arguments, 0), (frame.results, frame.arguments.size)]:
+    for buffers in [frame.arguments, frame.results]:
         for index in range(buffers.size):
-            addresses[first + index] = buffers.items[index][0].data
+            buffer = buffers.items[index][0]
+            if buffer.dtype != _TOKEN:
+                addresses[count] = buffer.data
+                count += 1
     state = cpython.PyGILState_Ensure()
     error = _run(frame, addresses, count)
     cpython.PyGILState_Release(state)
