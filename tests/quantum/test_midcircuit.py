@@ -219,3 +219,13 @@ def test_logic_on_numbers_made_of_outcomes_is_not_bitwise():
         return qml.expval(qml.Z(2)), *map(qml.expval, values)
 
     assert_compiles_unchanged(circuit, None)
+
+
+def test_joint_probs_of_one_wire_measured_twice_on_another_device():
+    def circuit(x):
+        qml.RY(x, 0)
+        first = qml.measure(0)
+        qml.RY(x, 0)
+        return qml.probs(op=[first, qml.measure(0)])
+
+    assert_compiles_unchanged(circuit, 3, 1.7, device="default.mixed")

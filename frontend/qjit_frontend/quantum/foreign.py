@@ -30,16 +30,21 @@ from qjit_frontend.source import current_line
 _SHIFTABLE = (ExpectationMP, VarianceMP, ProbabilityMP)
 
 
+def _width(measurement: Any, wires: int) -> int:
+    """The digits of an outcome. Several mid-circuit measurements may have been of one wire."""
+    return len(measurement.mv if isinstance(measurement.mv, list) else measurement.wires) or wires
+
+
 def _levels(measurement: Any, wires: int) -> np.ndarray:
     """The outcomes that `counts` tells apart."""
     if measurement.obs is None and not isinstance(measurement.mv, qml.ops.MeasurementValue):
-        return np.arange(2 ** (len(measurement.wires) or wires))
+        return np.arange(2 ** _width(measurement, wires))
     return np.unique(np.round(measurement.eigvals(), 12))
 
 
 def _shape(device: Any, measurement: Any, shots: int | None, wires: int) -> tuple[int, ...]:
     """PennyLane's own answer assumes qubits and a pure state."""
-    size = (3 if "qutrit" in device.name else 2) ** (len(measurement.wires) or wires)
+    size = (3 if "qutrit" in device.name else 2) ** _width(measurement, wires)
     if isinstance(measurement, StateMP):
         is_matrix = isinstance(measurement, DensityMatrixMP) or "mixed" in device.name
         return (size, size) if is_matrix else (size,)
