@@ -13,6 +13,7 @@ BENCHMARKS = {
     "compare": "peer",
     "simulators": "others",
     "scaling": None,
+    "latency": None,
     "classical": None,
     "compile_scaling": None,
     "tape": None,

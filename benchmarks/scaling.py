@@ -78,7 +78,7 @@ def measure_dense(width):
     library = Library("scaling")
     loop = library.function("multiply_adds", ctypes.c_double, ctypes.c_int64, ctypes.c_double)
     peak = library.lanes * CHAINS * 10**5 / seconds(loop, 10**5, 0.5, clock=time.thread_time)
-    products = 3 if width <= 2 else 4  # for each complex term
+    products = 3 if width == 1 else 4  # for each complex term
     timing.report(gate=gate, peak=peak, rate=products * 2 ** (width + n) / gate)
 
 

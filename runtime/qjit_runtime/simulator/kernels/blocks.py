@@ -134,7 +134,8 @@ def _multiply(
     for j, coefficients in zip(scheme.outputs, matrix, strict=True):
         address = state + (at ^ lanes.flips[j])
         total = _fetch(scheme, lanes, state, at)[j] if scheme.mode == ADD else Complex()
-        if scheme.form == GENERAL and scheme.targets and scheme.mode != ADD:
+        # A quartet's coefficients do not fit in registers, so fewer products would mean more loads.
+        if scheme.form == GENERAL and scheme.targets == 1 and scheme.mode != ADD:
             total = dot(coefficients, inputs)
         else:
             for coefficient, vector in zip(coefficients, inputs, strict=True):
