@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qjit.compiled import qjit
-from qjit_frontend.classical.values import is_numeric
+from qjit.staged import run_staged
 from qjit_frontend.derivatives.differences import by_differences
 from qjit_frontend.derivatives.problem import Argnums, Problem
 from qjit_frontend.source import refusal
-from qjit_frontend.tracing import is_capturing, name_of
+from qjit_frontend.tracing import name_of
 
 Function = Callable[..., Any]
 Numbers = int | Sequence[int] | None
@@ -49,25 +48,6 @@ def _options(
     chosen = tuple(map(int, listed))  # type: ignore[arg-type]
     is_list = isinstance(argnums, list | tuple | range)
     return _Options(method or "auto", h, chosen if is_list else chosen[0], has_aux)
-
-
-def _is_data(leaf: Any) -> bool:
-    """Python's integers often steer Python code, so they stay out of the compiled signature."""
-    return is_numeric(leaf) and not isinstance(leaf, int)
-
-
-def run_staged(stage: Function, name: str, *arguments: Any) -> Any:
-    """`stage(*arguments)`, in the program being traced or else as a program of its own."""
-    if is_capturing():
-        return stage(*arguments)
-    leaves, tree = jax.tree.flatten(arguments)
-
-    def program(data: list[Any]) -> Any:
-        remaining = iter(data)
-        return stage(*tree.unflatten(next(remaining) if _is_data(x) else x for x in leaves))
-
-    program.__name__ = name
-    return qjit(program)([*filter(_is_data, leaves)])
 
 
 def _value_and_grad(problem: Problem, options: _Options) -> Any:

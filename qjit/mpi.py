@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from qjit.compiled import qjit
-from qjit.gradients import run_staged
+from qjit.staged import run_staged
 from qjit_frontend.classical.values import is_numeric
 from qjit_frontend.mpi.handles import Op, as_communicator, as_reduction, is_handle
 from qjit_frontend.mpi.mapping import map_over_ranks

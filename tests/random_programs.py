@@ -54,6 +54,16 @@ def _simple(rng):
     def swap(v, i, j):
         return v.at[i].set(v[j]).at[j].set(v[i])
 
+    def accept(t, proposed, v):
+        return jax.lax.cond((t.n + k) % 2, lambda: proposed, lambda: v)
+
+    def exchange(t, _):
+        kept, swapped = (t.a.at[at(t)].set(t.s), t.b), (t.b, getattr(t, p))
+        a, b = jax.lax.cond((t.n + k) % 2, lambda: kept, lambda: swapped)
+        return t._replace(a=a, b=b.at[k].multiply(jnp.cos(a[k] + t.a[at(t)])))
+
+    if rng.random() < 0.1:
+        return exchange
     vectors = [
         lambda t, x, y, z: y,
         lambda t, x, y, z: z,
@@ -64,6 +74,7 @@ def _simple(rng):
         lambda t, x, y, z: x.at[at(t)].set(t.s * y[at(t, 1)]),
         lambda t, x, y, z: x.at[at(t)].multiply(jnp.cos(x[at(t, 3)])),
         lambda t, x, y, z: x.at[k].add(w * t.s),
+        lambda t, x, y, z: accept(t, x.at[at(t)].set(y[k]), x),
         lambda t, x, y, z: swap(x, at(t), at(t, 7)),
         lambda t, x, y, z: x.reshape(5, -1).at[t.n % 5].set(jnp.sin(y[3:11])).reshape(-1),
         lambda t, x, y, z: x.at[2:5].set(jnp.sin(jax.lax.dynamic_slice(x, [at(t)], [3])) * t.s),

@@ -18,9 +18,9 @@ from qjit_passes.ir.control import CONTROL_FLOW, flows
 from qjit_passes.ir.effects import aliased_by, escaping_from, read_by, written_by
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.graphs import reachable
-from qjit_passes.ir.module import terminator, walk
+from qjit_passes.ir.module import maker, terminator, walk
 from qjit_passes.ir.types import is_buffer, is_handle, is_inexact, is_mutable, is_pointer
-from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, sources
+from qjit_passes.memory.aliases import ancestors, may_be_allocation
 from qjit_runtime.errors import DifferentiableCompileError
 
 ALWAYS: set[str] = set()
@@ -52,15 +52,14 @@ def _same_memory(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     yield from aliased_by(op)
     for source, target in flows(op):
         # An argument or a constant is never written, so what it flows into cannot reach it.
-        base = base_of(source)
-        if is_mutable(source) and (is_allocation(base) or sources(base)):
+        if is_mutable(source) and may_be_allocation(source):
             yield source, target
 
 
 def _check_pointers(ops: list[Operation]) -> None:
     for op in ops:
         if op.name == "memory.at" and any(
-            getattr(found.owner, "name", "") in ("memref.load", "llvm.inttoptr")
+            maker(found, "memref.load") or maker(found, "llvm.inttoptr")
             for found in ancestors(op.operands)
         ):
             message = "Memory that is reached through a stored address cannot be differentiated"

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import ALWAYS, active_values
+from qjit_passes.autodiff.activity import active_values
 from qjit_passes.autodiff.arrays import new_zeros
 from qjit_passes.autodiff.refusals import no_rule
+from qjit_passes.autodiff.requests import Positions
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.effects import allocated_by, escaping_from, freed_by, written_by
 from qjit_passes.ir.module import append_argument, replace, retype, terminator
@@ -23,8 +24,6 @@ from qjit_passes.ir.types import is_buffer, is_handle, is_mutable
 
 if TYPE_CHECKING:
     from qjit_passes.autodiff.derived import Derivatives
-
-__all__ = ["ALWAYS", "RULES", "Tangents", "add_tangents", "rule"]
 
 Rule = Callable[["Tangents", Operation], None]
 RULES: dict[str, Rule] = {}
@@ -53,6 +52,9 @@ class Tangents:
     def is_active(self, value: SSAValue) -> bool:
         return value in self._active
 
+    def active_among(self, values: Values) -> Positions:
+        return tuple(i for i, value in enumerate(values) if self.is_active(value))
+
     def of(self, value: SSAValue) -> SSAValue:
         """A value's tangent or shadow; read-only zeros if it is inactive."""
         return self._tangents[value] if value in self._active else self.b.zeros(value.type)
@@ -77,6 +79,12 @@ class Tangents:
             if tangent is not None:
                 self.set_new(result, tangent)
         replace(op, results)
+
+    def replace_call(self, op: Operation, found: Values, of: Positions) -> None:
+        """Swaps a call for one that has `found` its results, and then the tangents of `of`."""
+        count = len(op.results)
+        tangents = dict(zip(of, found[count:], strict=True))
+        self.replace(op, found[:count], [tangents.get(i) for i in range(count)])
 
     def visit(self, block: Block) -> None:
         for op in list(block.ops)[:-1]:

@@ -129,11 +129,7 @@ def _generic(t: Tangents, op: Operation) -> None:
 
 @rule("func.call")
 def _call(t: Tangents, op: Operation) -> None:
-    wrt = tuple(i for i, operand in enumerate(op.operands) if t.is_active(operand))
-    of = tuple(i for i, result in enumerate(op.results) if t.is_active(result))
+    wrt, of = t.active_among(op.operands), t.active_among(op.results)
     callee = t.derivatives.jvp(t.derivatives.functions.callee(op), wrt, of)
     tangents = [t.of(op.operands[i]) for i in wrt if not is_handle(op.operands[i])]
-    results = t.b.call(callee, [*op.operands, *tangents])
-    count = len(op.results)
-    found = dict(zip(of, results[count:], strict=True))
-    t.replace(op, results[:count], [found.get(i) for i in range(count)])
+    t.replace_call(op, t.b.call(callee, [*op.operands, *tangents]), of)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from qjit_passes.autodiff.refusals import own_rule
+from qjit_passes.autodiff.refusals import check_own_rule
 from qjit_passes.autodiff.requests import Positions, request, spread
 from qjit_passes.autodiff.reverse import Sweeps
 from qjit_passes.dialects.tape import TAPE
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def own_jvp(derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Positions) -> FuncOp:
-    own_rule(function, "jvp", wrt)
+    check_own_rule(function, "jvp", wrt)
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     own_wrt, own_of = attribute(function, "wrt"), attribute(function, "of")
 
@@ -36,7 +36,7 @@ def own_jvp(derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Posi
 
 
 def own_sweeps(derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Positions) -> Sweeps:
-    own_rule(function, "vjp", wrt)
+    check_own_rule(function, "vjp", wrt)
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     forward, backward = (
         derivatives.functions[attribute(function, n)] for n in ("forward", "backward")

@@ -22,7 +22,7 @@ def no_rule(op: Operation) -> Exception:
     return refusal(op, f"The operation '{name}' has no derivative; {_WAY_OUT}")
 
 
-def own_rule(function: FuncOp, mode: str, wrt: tuple[int, ...]) -> None:
+def check_own_rule(function: FuncOp, mode: str, wrt: tuple[int, ...]) -> None:
     """Checks that the rule which a function brings for a mode covers these arguments."""
     if (reason := attribute(function, f"no_{mode}")) is not None:
         raise refusal(function, f"This operation cannot be differentiated: {reason}")

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import ALWAYS, active_values
+from qjit_passes.autodiff.activity import active_values
 from qjit_passes.autodiff.adjoints import Adjoints
 from qjit_passes.autodiff.overwrites import Overwrites
 from qjit_passes.autodiff.refusals import no_rule
+from qjit_passes.autodiff.requests import Positions
 from qjit_passes.autodiff.taping import Recorder
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.builder import Builder, Values
@@ -30,8 +31,6 @@ from qjit_passes.ir.types import is_handle
 
 if TYPE_CHECKING:
     from qjit_passes.autodiff.derived import Derivatives
-
-__all__ = ["ALWAYS", "RULES", "Sweep", "Sweeps", "build_sweeps", "rule"]
 
 Rule = Callable[["Sweep", Operation], None]
 RULES: dict[str, Rule] = {}
@@ -65,6 +64,13 @@ class Sweep:
 
     def is_active(self, value: SSAValue) -> bool:
         return value in self.active
+
+    def active_among(self, values: Values) -> Positions:
+        return tuple(i for i, value in enumerate(values) if self.is_active(value))
+
+    def pending_among(self, values: Values) -> Positions:
+        """The positions of the values whose adjoints are not zero."""
+        return tuple(i for i, value in enumerate(values) if value in self.adjoints)
 
     def primal(self, value: SSAValue) -> SSAValue:
         """An operand as the op found it, or a result as the op left it."""

@@ -22,7 +22,7 @@ from qjit_passes.memory.aliases import base_of, is_inside
 Known = dict[SSAValue, SSAValue]
 
 
-def _is_active(s: Sweep, op: Operation) -> bool:
+def _has_adjoints(s: Sweep, op: Operation) -> bool:
     """Whether a loop or branch has anything to reverse."""
     inner = [nested for block in blocks_of(op) for nested in walk(block)]
     return any(result in s.adjoints for result in op.results) or any(
@@ -43,7 +43,7 @@ def _outer_values(s: Sweep, op: Operation) -> list[SSAValue]:
 
 @rule("scf.if")
 def _branch(s: Sweep, op: Operation) -> None:
-    if not _is_active(s, op):
+    if not _has_adjoints(s, op):
         return
     outer = _outer_values(s, op)
     seeds = {result.index: s.take(result) for result in op.results}
@@ -91,7 +91,7 @@ def _iterations(s: Sweep, loop: Operation) -> tuple[SSAValue, Callable[[SSAValue
 
 @rule("scf.for", "scf.while")
 def _loop(s: Sweep, op: Operation) -> None:
-    if not _is_active(s, op):
+    if not _has_adjoints(s, op):
         return
     (body,) = blocks_of(op)
     outer = _outer_values(s, op)

@@ -79,8 +79,7 @@ def _typed_view(s: Sweep, op: Operation) -> None:
 def _call(s: Sweep, op: Operation) -> None:
     """The forward sweep calls the callee's forward half, and the reverse sweep its reverse half."""
     callee, operands = s.derivatives.functions.callee(op), list(op.operands)
-    wrt = tuple(i for i, operand in enumerate(operands) if s.is_active(operand))
-    of = tuple(i for i, result in enumerate(op.results) if result in s.adjoints)
+    wrt, of = s.active_among(operands), s.pending_among(op.results)
     sweeps = s.derivatives.sweeps(callee, wrt, of, is_outermost=False)
     forward_tape, tape = s.recorder.tapes
     cotangents = [s.cotangent(op.results[i]) for i in of]

@@ -27,21 +27,13 @@ def _add_all(s: Sweep, operands: Values, terms: Values) -> None:
         s.add(operand, term)
 
 
-def _pending(s: Sweep, values: Values) -> tuple[int, ...]:
-    return tuple(i for i, value in enumerate(values) if value in s.adjoints)
-
-
-def _active(s: Sweep, values: Values) -> tuple[int, ...]:
-    return tuple(i for i, value in enumerate(values) if s.is_active(value))
-
-
 def _by_symmetry(s: Sweep, op: Operation, callee: FuncOp) -> None:
     inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
     arguments, vectors = op.operands[: len(inputs)], op.operands[len(inputs) :]
     results, derived = op.results[: len(outputs)], op.results[len(outputs) :]
     own_wrt, own_of = attribute(op, "wrt"), attribute(op, "of")
-    wrt = tuple(sorted({*own_wrt, *_active(s, arguments)}))
-    of = tuple(sorted({*own_of, *_pending(s, results)}))
+    wrt = tuple(sorted({*own_wrt, *s.active_among(arguments)}))
+    of = tuple(sorted({*own_of, *s.pending_among(results)}))
 
     def h(b: Builder, *values: SSAValue) -> Values:
         return [value for part in request(b, "vjp", callee, values, wrt, of) for value in part]
@@ -49,7 +41,7 @@ def _by_symmetry(s: Sweep, op: Operation, callee: FuncOp) -> None:
     pullback = s.derivatives.build(callee, "pullback", [*inputs, *(outputs[i] for i in of)], h)
     given, adjoints = [*map(s.primal, vectors)], [*map(s.cotangent, derived)]
     seeds, direction = (adjoints, given) if op.name == "gradient.jvp" else (given, adjoints)
-    changes = {len(inputs) + of.index(i): s.cotangent(results[i]) for i in _pending(s, results)}
+    changes = {len(inputs) + of.index(i): s.cotangent(results[i]) for i in s.pending_among(results)}
     point = [*map(s.primal, arguments), *spread(s.b, seeds, own_of, of, outputs)]
     values, tangents = request(
         s.b,
@@ -78,7 +70,7 @@ def _pairing(b: Builder, value: SSAValue, cotangent: SSAValue) -> SSAValue:
 
 
 def _by_columns(s: Sweep, op: Operation, callee: FuncOp) -> None:
-    wrt, of = _active(s, op.operands), _pending(s, op.results)
+    wrt, of = s.active_among(op.operands), s.pending_among(op.results)
     operands = [*map(s.primal, op.operands), *(s.cotangent(op.results[i]) for i in of)]
 
     def paired(b: Builder, *values: SSAValue) -> Values:
@@ -116,6 +108,6 @@ def _jacobian(s: Sweep, op: Operation) -> None:
         return [*b.call(callee, arguments), *assemble_jacobian(b, op, callee, kind, product)[1]]
 
     lines = s.derivatives.build(callee, "lines", op.operand_types, body)
-    wrt, of = _active(s, op.operands), _pending(s, op.results)
+    wrt, of = s.active_among(op.operands), s.pending_among(op.results)
     operands = [*map(s.primal, op.operands), *(s.cotangent(op.results[i]) for i in of)]
     _add_all(s, [op.operands[i] for i in wrt], request(s.b, "vjp", lines, operands, wrt, of)[1])

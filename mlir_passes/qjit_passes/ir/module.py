@@ -39,6 +39,11 @@ def terminator(block: Block) -> Operation:
     return block.last_op
 
 
+def maker(value: SSAValue, name: str) -> Operation | None:
+    """The op that defines a value, if it has this name."""
+    return value.op if type(value) is OpResult and value.op.name == name else None
+
+
 def erase(op: Operation) -> None:
     """Removes an op whose results are unused, or are about to be."""
     op.detach()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import (
@@ -18,7 +18,7 @@ from qjit_passes.ir.control import (
 )
 from qjit_passes.ir.effects import allocated_by, effects_of
 from qjit_passes.ir.graphs import reachable
-from qjit_passes.ir.module import terminator, walk
+from qjit_passes.ir.module import terminator
 from qjit_passes.ir.types import is_mutable
 
 
@@ -64,6 +64,12 @@ def is_allocation(value: SSAValue) -> bool:
     return isinstance(value, OpResult) and value in allocated_by(value.op)
 
 
+def may_be_allocation(value: SSAValue) -> bool:
+    """False for an argument, a constant or what a tape lends, and for their views."""
+    base = base_of(value)
+    return is_allocation(base) or bool(sources(base))
+
+
 def is_inside(value: SSAValue, op: Operation) -> bool:
     """Whether a value is defined in one of an op's regions."""
     parent = block_of(value).parent_op()
@@ -95,11 +101,21 @@ def _unchanged(op: Operation) -> dict[int, SSAValue]:
     }
 
 
+def _innermost_first(block: Block) -> list[Operation]:
+    """The loops and branches, each after those within it, and otherwise in program order."""
+    found = []
+    for op in block.ops:
+        if op.name in CONTROL_FLOW:
+            found += [inner for side in blocks_of(op) for inner in _innermost_first(side)]
+            found.append(op)
+    return found
+
+
 def bypass_unchanged(function: FuncOp) -> None:
     """Stops passing a buffer through a loop or branch that only updates it in place."""
     b = Builder(function, on_buffers=True)
-    for op in reversed(walk(function.body.block)):  # inner ops come first
-        if op.name not in CONTROL_FLOW or not (unchanged := _unchanged(op)):
+    for op in _innermost_first(function.body.block):  # backwards, a chain would be quadratic
+        if not (unchanged := _unchanged(op)):
             continue
         carried = slots(op) if op.name in LOOPS else []
         for index, buffer in unchanged.items():

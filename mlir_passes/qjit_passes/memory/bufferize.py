@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 from qjit_passes.ir.attributes import attribute, error_at
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Generic
-from qjit_passes.ir.module import Functions, erase, replace, retype, set_type, walk
+from qjit_passes.ir.module import Functions, erase, maker, replace, retype, set_type, walk
 from qjit_passes.ir.types import element_of, is_tensor, memref_type, shape_of
 from qjit_passes.memory.aliases import base_of, bypass_unchanged
 from qjit_passes.memory.in_place import needed_copies
@@ -57,7 +57,7 @@ _ON_BUFFERS: dict[str, Callable[[Builder, Operation], Values]] = {
 
 
 def _contents_matter(op: Operation, index: int) -> bool:
-    if getattr(base_of(op.operands[index]).owner, "name", "") == "memory.zeros":
+    if maker(base_of(op.operands[index]), "memory.zeros"):
         return False  # it was a `tensor.empty`
     return not (op.name == "linalg.generic" and Generic(op).is_map)
 

@@ -21,7 +21,7 @@ from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder
-from qjit_passes.ir.module import Functions, erase, replace, set_type, walk
+from qjit_passes.ir.module import Functions, erase, maker, replace, set_type, walk
 from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
 from qjit_passes.ir.types import I1, I64, memref_type, pointer_type, shape_of
 
@@ -113,7 +113,7 @@ def _holds_addresses(buffer: SSAValue) -> bool:
             return _is_only_compared(op.results[0])
         return op.name == "memref.dealloc"
 
-    is_local = getattr(buffer.owner, "name", "") == "memref.alloc"
+    is_local = maker(buffer, "memref.alloc") is not None
     return is_local and all(fits(use.operation) for use in buffer.uses)
 
 

@@ -23,17 +23,16 @@ from qjit_passes.ir.effects import freed_by
 from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import is_mutable
-from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, sources
+from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, may_be_allocation, sources
 
 
 def _links(values: list[SSAValue]) -> dict[SSAValue, list[SSAValue]]:
     """Joins values, both ways, with each name by which an allocation may reach them."""
     links: dict[SSAValue, list[SSAValue]] = defaultdict(list)
     for name in ancestors(values):
-        for source in sources(name):
-            if is_allocation(base_of(source)) or sources(base_of(source)):
-                links[name].append(source)
-                links[source].append(name)
+        for source in filter(may_be_allocation, sources(name)):
+            links[name].append(source)
+            links[source].append(name)
     return links
 
 

@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from qjit_passes.ir.control import CONTROL_FLOW, blocks_of, used_by
 from qjit_passes.ir.effects import written_by
-from qjit_passes.ir.module import Functions, walk
+from qjit_passes.ir.module import Functions, maker, walk
 from qjit_passes.ir.types import is_handle, is_tensor
 from qjit_passes.memory.aliases import ancestors, is_inside
 
@@ -28,7 +28,7 @@ def _destinations(op: Operation) -> list[SSAValue]:
     if op.name in CONTROL_FLOW:
         reached = ancestors(written, lambda value: is_inside(value, op))
         written = [value for value in reached if not is_inside(value, op)]
-    return [value for value in written if getattr(value.owner, "name", "") != "tensor.empty"]
+    return [value for value in written if not maker(value, "tensor.empty")]
 
 
 class _Sinker:

@@ -18,15 +18,12 @@ from qjit_passes.parallel.build import build_map
 
 @forward.rule("parallel.map")
 def _tangents(t: forward.Tangents, op: Operation) -> None:
-    wrt = tuple(i for i, operand in enumerate(op.operands) if t.is_active(operand))
-    of = tuple(i for i, result in enumerate(op.results) if t.is_active(result))
+    wrt, of = t.active_among(op.operands), t.active_among(op.results)
     callee = t.derivatives.jvp(t.derivatives.functions.callee(op), wrt, of)
     rows = attribute(op, "mapped")
     mapped = [*rows, *(len(op.operands) + n for n, i in enumerate(wrt) if i in rows)]
     operands = [*op.operands, *(t.of(op.operands[i]) for i in wrt)]
-    results = build_map(t.b, callee, operands, attribute(op, "count"), mapped)
-    found = dict(zip(of, results[len(op.results) :], strict=True))
-    t.replace(op, results[: len(op.results)], [*map(found.get, range(len(op.results)))])
+    t.replace_call(op, build_map(t.b, callee, operands, attribute(op, "count"), mapped), of)
 
 
 def _sum_of_rows(b: Builder, stack: SSAValue) -> SSAValue:
@@ -40,8 +37,7 @@ def _sum_of_rows(b: Builder, stack: SSAValue) -> SSAValue:
 @reverse.rule("parallel.map")
 def _gradients(s: reverse.Sweep, op: Operation) -> None:
     callee, rows = s.derivatives.functions.callee(op), attribute(op, "mapped")
-    wrt = tuple(i for i, operand in enumerate(op.operands) if s.is_active(operand))
-    of = tuple(i for i, result in enumerate(op.results) if result in s.adjoints)
+    wrt, of = s.active_among(op.operands), s.pending_among(op.results)
 
     def gradients(b: Builder, *values: SSAValue) -> Values:
         return request(b, "vjp", callee, values, wrt, of)[1]

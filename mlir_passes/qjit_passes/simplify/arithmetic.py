@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.module import maker
 from qjit_passes.ir.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
 from qjit_passes.ir.types import I1, I64, INDEX, dtype_of, kind_of
 
@@ -88,11 +89,6 @@ def _evaluate(op: Operation) -> Any:
     with np.errstate(all="ignore"):
         result = _EVALUATE[op.name](*numbers)
     return result.item() if isinstance(result, np.generic) else result
-
-
-def maker(value: SSAValue, name: str) -> Operation | None:
-    """The op that defines a value, if it has this name."""
-    return value.op if type(value) is OpResult and value.op.name == name else None
 
 
 def _identity(op: Operation) -> SSAValue | None:

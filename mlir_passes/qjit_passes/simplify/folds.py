@@ -14,10 +14,9 @@ from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.control import blocks_of, first_slot, slots, trip_count
 from qjit_passes.ir.generic import Generic, identity
-from qjit_passes.ir.module import terminator
+from qjit_passes.ir.module import maker, terminator
 from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
 from qjit_passes.ir.types import I32, I64, INDEX, element_of, is_mutable, shape_of, size_of
-from qjit_passes.simplify.arithmetic import maker
 
 _LOOK_BACK = 8  # updates that a read may skip; a bound keeps the pass linear
 

@@ -19,9 +19,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import CONTROL_FLOW
 from qjit_passes.ir.generic import LARGE_CONTRACTION, Generic, full, identity
-from qjit_passes.ir.module import erase, walk
+from qjit_passes.ir.module import erase, maker, walk
 from qjit_passes.ir.types import INDEX, is_tensor, shape_of
-from qjit_passes.simplify.arithmetic import maker
 from qjit_passes.simplify.splice import Indices, follow, reindexed, splice, unwrapped
 
 _LARGEST_BODY = 64  # ops; beyond it registers run out, and so would Python's stack

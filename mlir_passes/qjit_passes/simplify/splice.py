@@ -7,9 +7,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.generic import Access, Generic, Operand, assemble, identity, position
-from qjit_passes.ir.module import replace
+from qjit_passes.ir.module import maker, replace
 from qjit_passes.ir.types import element_of, shape_of
-from qjit_passes.simplify.arithmetic import maker
 
 Indices = tuple[int | SSAValue | None, ...]
 """For each axis: a dimension of the reader's domain, a computed index, or None for 0."""
