@@ -217,6 +217,17 @@ def test_broadcasting():
     )
 
 
+def test_broadcasting_prepares_the_batch_once():
+    def circuit(xs):
+        qml.RX(jnp.cumsum(jnp.tanh(xs)), 0)
+        return qml.expval(qml.Z(0))
+
+    compiled, xs = qjit.qjit(qnode(circuit, 1)), ANGLES.ravel()
+    assert_same(compiled(xs), np.cos(np.cumsum(np.tanh(xs))))
+    (per_row,) = [text for text in compiled.mlir.split("func.func") if "quantum.alloc" in text]
+    assert "tanh" not in per_row
+
+
 def test_run_time_wires_among_other_labels():
     def circuit(wire):
         scramble([10, "a", 5])
