@@ -349,3 +349,12 @@ def test_users_subclasses_keep_their_own_meaning():
         return reordered, qml.expval(Tilted(0)), qml.var(Tilted(1))
 
     assert_compiles_unchanged(circuit, 3, 0.3)
+
+
+def test_adjoint_does_not_hand_out_the_gates_that_it_has_inverted():
+    def circuit(x):
+        assert qml.adjoint(lambda: [qml.RX(x, 0), qml.RY(x, 0)])() is None
+        return qml.state()
+
+    expected = qml.matrix(qml.RX(-0.3, 0) @ qml.RY(-0.3, 0))[:, 0]
+    assert_same(qjit.qjit(qnode(circuit, 1))(0.3), expected)

@@ -9,6 +9,7 @@ import pennylane as qml
 from pennylane.operation import Operator
 from pennylane.ops.op_math.adjoint import create_adjoint_op
 from pennylane.ops.op_math.controlled import create_controlled_op
+from pennylane.pytrees import flatten
 
 from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.primitives import End, Entry, Start
@@ -34,7 +35,9 @@ def _scoped(
         if start.wires is None and (only := recorder.unwrap(opening)) is not None:
             return plain(only)  # PennyLane returns this operator, and programs wrap it further
         recorder.add(Entry(End(controlled=start.wires is not None), opening.line))
-        return None if isinstance(result, Operator) else result
+        # Operators that the function returns lack the modifier, so they must not be used further.
+        leaves = flatten(result, lambda x: isinstance(x, Operator))[0]
+        return None if any(isinstance(leaf, Operator) for leaf in leaves) else result
 
     return apply
 
