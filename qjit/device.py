@@ -6,6 +6,7 @@ each structure, with its parameters as arguments.
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,29 +22,58 @@ from pennylane.tape import QuantumScript
 from qjit.compiled import qjit
 from qjit.gradients import jacobian
 from qjit_frontend.mpi.handles import ranks_for_state
-from qjit_runtime.errors import CompileError
 
 _MOST_PROGRAMS = 256
 _ADJOINT = ("adjoint", "best")
 
 
-def _is_argument(parameter: Any) -> bool:
-    return np.asarray(parameter).dtype.kind in "fc"
+def _measures_mid_circuit(tape: QuantumScript) -> bool:
+    return any(isinstance(op, qml.ops.MidMeasure | qml.ops.PauliMeasure) for op in tape.operations)
 
 
-def _structure(tape: QuantumScript) -> Hashable | None:
-    """What two tapes have in common if one program serves both; None if that cannot be told."""
-    leaves, tree = jax.tree.flatten((tape.operations, tape.measurements))
-    arrays = [np.asarray(leaf) for leaf in leaves]
-    # A leaf that is not a parameter would be compiled in, and could differ unnoticed.
-    if len(arrays) != len(tape.get_parameters(False)) or any(x.dtype == object for x in arrays):
-        return None
-    key = tree, tape.shots, *((x.shape, x.dtype, _is_argument(x) or x.tobytes()) for x in arrays)
-    try:
-        hash(key)
-    except TypeError:
-        return None
-    return key
+class _Flat:
+    """A tape as the arrays that are its program's arguments, and a way to rebuild it of others."""
+
+    def __init__(self, tape: QuantumScript, differentiate: bool) -> None:
+        self.parts = tape.operations, tape.measurements
+        self.leaves, self.tree = jax.tree.flatten(self.parts)
+        self.varied: list[int] = []
+        if differentiate:
+            places: list[int] = []
+            start = 0
+            for op in tape.operations:
+                places += range(start, start + len(op.data))
+                start += len(jax.tree.leaves(op))
+            self.varied = [places[i] for i in tape.trainable_params]
+        arrays = [np.asarray(leaf) for leaf in self.leaves]
+        others = sorted(set(range(len(arrays))) - set(self.varied))
+        self.fixed = [i for i in others if arrays[i].dtype.kind in "fc"]
+        compiled_in = [arrays[i] for i in others if arrays[i].dtype.kind not in "fc"]
+        self.key: Hashable = None
+        """What two tapes have in common if one program serves both; None if that is not known."""
+        if _measures_mid_circuit(tape):  # such operators cannot be rebuilt, and never recur
+            self.fixed = []
+        elif all(array.dtype != object for array in compiled_in):
+            constants = ((array.shape, array.dtype, array.tobytes()) for array in compiled_in)
+            key = self.tree, tape.shots, differentiate, *self.varied, None, *self.fixed, *constants
+            with suppress(TypeError):
+                hash(key)
+                self.key = key
+
+    def arguments(self) -> tuple[list[Any], list[Any]]:
+        varied = [np.asarray(self.leaves[i], float) for i in self.varied]
+        return varied, [np.asarray(self.leaves[i]) for i in self.fixed]
+
+    def circuit(self, varied: list[Any], fixed: list[Any]) -> tuple[Any, ...]:
+        given = dict(zip(self.varied + self.fixed, varied + fixed, strict=True))
+        leaves = [given.get(i, leaf) for i, leaf in enumerate(self.leaves)]
+        with qml.QueuingManager.stop_recording():
+            operations, measurements = (
+                jax.tree.unflatten(self.tree, leaves) if given else self.parts
+            )
+        for op in operations:
+            qml.apply(op)
+        return tuple(measurements)
 
 
 def _as_dictionary(measurement: Any, outcomes: np.ndarray, counts: np.ndarray) -> Any:
@@ -58,8 +88,14 @@ def _as_dictionary(measurement: Any, outcomes: np.ndarray, counts: np.ndarray) -
     }
 
 
-def _has_scalar_parameters(op: Any) -> bool:
-    return not any(qml.math.requires_grad(p) and qml.math.ndim(p) for p in op.data)
+def _is_trainable(op: Any) -> bool:
+    return op is not None and any(map(qml.math.requires_grad, op.data))
+
+
+def _has_plain_parameters(op: Any) -> bool:
+    """PennyLane takes one derivative for each parameter, so these must be scalars, and leaves."""
+    is_plain = [*map(id, op.data)] == [*map(id, jax.tree.leaves(op))]
+    return not _is_trainable(op) or (is_plain and not any(map(qml.math.ndim, op.data)))
 
 
 @simulator_tracking
@@ -105,7 +141,8 @@ class QjitQubit(Device):
             return False
         kinds = (ExpectationMP, VarianceMP, ProbabilityMP)
         return circuit is None or (
-            not circuit.shots and all(isinstance(m, kinds) for m in circuit.measurements)
+            not (circuit.shots or _measures_mid_circuit(circuit))
+            and all(isinstance(m, kinds) and not _is_trainable(m.obs) for m in circuit.measurements)
         )
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
@@ -118,9 +155,8 @@ class QjitQubit(Device):
         pipeline = qml.CompilePipeline()
         pipeline.add_transform(validate_device_wires, self.wires, name=self.name)
         if execution_config is not None and execution_config.gradient_method == "adjoint":
-            # PennyLane takes one derivative for each parameter, and so needs them to be scalars.
             pipeline.add_transform(
-                decompose, _has_scalar_parameters, skip_initial_state_prep=False, name=self.name
+                decompose, _has_plain_parameters, skip_initial_state_prep=False, name=self.name
             )
             pipeline.add_transform(qml.transforms.broadcast_expand)
         return pipeline
@@ -129,42 +165,25 @@ class QjitQubit(Device):
         """One entry for each measurement; with `differentiate`, a list of its derivatives."""
         options = {} if config is None else vars(config.mcm_config)
         options = {key: getattr(value, "value", value) for key, value in options.items()}
-        parameters = tape.get_parameters(trainable_only=False)
-        varied = list(tape.trainable_params) if differentiate else []
-        fixed = [i for i, p in enumerate(parameters) if i not in varied and _is_argument(p)]
+        flat = _Flat(tape, differentiate)
+        seed = int(self._seeds.integers(2**32)) if self._seeds and tape.shots else None
 
-        def compiled(fixed: Sequence[int], seed: int | None) -> Callable[..., Any]:
-            def circuit(first: list[Any], second: list[Any]) -> tuple[Any, ...]:
-                with qml.QueuingManager.stop_recording():
-                    given = [*varied, *fixed], [*first, *second]
-                    pairs = sorted(zip(*given, strict=True), key=lambda pair: pair[0])
-                    bound = tape.bind_new_parameters([x for _, x in pairs], [i for i, _ in pairs])
-                for op in bound.operations:
-                    qml.apply(op)
-                return tuple(bound.measurements)
-
-            qnode = qml.QNode(circuit, self, shots=tape.shots, **options)
+        def compiled() -> Callable[..., Any]:
+            qnode = qml.QNode(flat.circuit, self, shots=tape.shots, **options)
             return qjit(jacobian(qnode) if differentiate else qnode, seed=seed)
 
-        def call(program: Callable[..., Any], fixed: Sequence[int]) -> Any:
-            first = [np.asarray(parameters[i]) * 1.0 for i in varied]
-            return jax.tree.map(
-                np.array, program(first, [np.asarray(parameters[i]) for i in fixed])
-            )
-
-        seed = int(self._seeds.integers(2**32)) if self._seeds and tape.shots else None
-        structure = _structure(tape) if seed is None else None
-        key = structure, differentiate, tuple(varied), *options.values()
-        program = self._programs.pop(key, None) or compiled(fixed, seed)
+        key = flat.key, *options.values()
+        program = self._programs.pop(key, None) or compiled()
         try:
-            results = call(program, fixed)
-        except CompileError:  # some operator needs its parameters while compiling
-            return call(compiled([], seed), [])
-        if structure is not None:
+            results = program(*flat.arguments())
+        except Exception:  # some operators cannot be rebuilt on tracers; any other fault recurs
+            flat.fixed, flat.key = [], None
+            results = compiled()(*flat.arguments())
+        if flat.key is not None and seed is None:
             self._programs[key] = program
             if len(self._programs) > _MOST_PROGRAMS:
                 self._programs.popitem(last=False)
-        return results
+        return jax.tree.map(np.array, results)
 
     def execute(self, circuits: Sequence[QuantumScript], execution_config: Any = None) -> Any:
         def of_shots(tape: QuantumScript, values: Sequence[Any]) -> Any:

@@ -132,8 +132,9 @@ def test_our_device_without_the_decorator():
 
 def test_our_device_does_not_keep_the_parameters_of_an_earlier_call():
     def circuit(x):
-        qml.QuantumPhaseEstimation(qml.RX(x[0], 0), estimation_wires=[1])
-        qml.TrotterProduct(x[1] * qml.X(0) + qml.Z(1), x[2])
+        qml.Hadamard(1)
+        qml.ControlledSequence(qml.RX(x[0], 0), [1])
+        qml.TrotterProduct(qml.X(0) + qml.Z(1), x[2])
         return qml.expval(qml.Hamiltonian(x[:2], [qml.Z(0), qml.X(1)]))
 
     ours, theirs = qnode(circuit, 2, "qjit.qubit"), qnode(circuit, 2)

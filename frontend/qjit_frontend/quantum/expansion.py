@@ -101,6 +101,7 @@ class Expander:
 
     def decompose(self, op: Any) -> None:
         """Where a user's operator has a matrix too, that is its meaning, as on `default.qubit`."""
+        op = self.own_row(op)
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
         if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
             try:
@@ -147,6 +148,13 @@ class Expander:
             return value
         (lane,) = primitives.lane_p.bind(size=len(value), what=what, results=(INTEGER,))
         return lax.dynamic_index_in_dim(value, lane, keepdims=False, allow_negative_indices=False)
+
+    def own_row(self, op: Any) -> Any:
+        """With broadcasting, the operator that belongs to the running circuit."""
+        if op.batch_size is None or isinstance(op, qml.ops.SymbolicOp | qml.ops.CompositeOp):
+            return op
+        rows = [self.unbatched(p, n, op.name) for p, n in zip(op.data, op.ndim_params, strict=True)]
+        return qml.ops.functions.bind_new_parameters(op, rows)
 
     def _entries(self, entries: Any, wires: Sequence[Any], what: str, rank: int) -> Any:
         entries = self.unbatched(as_array(entries, np.complex128), rank, what)

@@ -27,6 +27,7 @@ from qjit_passes.ir.attributes import Line
 
 # A wider observable is applied to the state, unless shifted circuits must give its derivative.
 _WIDEST_DENSE = {"adjoint": 5, "parameter-shift": 11, "finite-diff": 5}
+_WIDEST_EIGENBASIS = 10
 _LONGEST_SQUARED = 64
 _THIRD_LETTER = {frozenset("XY"): "Z", frozenset("YZ"): "X", frozenset("XZ"): "Y"}
 
@@ -86,7 +87,8 @@ class Moments:
             )
         if kind == "expval":
             return self._expectation(observable, line)
-        if kind == "var" and not (self.has_shots and len(request.wires) <= 10):
+        has_eigenbasis = len(request.wires) <= _WIDEST_EIGENBASIS and not tracers_in(request.wires)
+        if kind == "var" and not (self.has_shots and has_eigenbasis):
             if not observable.others and len(observable.paulis.words) <= _LONGEST_SQUARED:
                 sums = [self._sum(observable.paulis), self._sum(_squared(observable.paulis))]
                 return lambda: jnp.stack([total() for total in sums])

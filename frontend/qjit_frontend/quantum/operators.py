@@ -60,7 +60,7 @@ def _diagonal(out: Expander, op: Any) -> None:
 
 @expands(qml.SpecialUnitary, qml.BlockEncode)
 def _by_matrix(out: Expander, op: Any) -> None:
-    out.matrix(op.matrix(), op.wires, op.name)
+    out.matrix(out.own_row(op).matrix(), op.wires, op.name)
 
 
 @expands(qml.PCPhase)

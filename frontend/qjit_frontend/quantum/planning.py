@@ -21,6 +21,7 @@ from pennylane.tape import QuantumScript
 from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
+from qjit_frontend.quantum.hoisting import hoisted
 from qjit_frontend.quantum.operators import Postselection
 from qjit_frontend.quantum.primitives import Entry, equations, has_gates
 from qjit_frontend.quantum.recorder import (
@@ -275,7 +276,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
         keeps_shots=fills and all(selects),
     )
     return Plan(
-        circuit.body,
+        circuit.body if settings.batch is None else hoisted(circuit.body),
         circuit.frozen,
         requests,
         settings,
