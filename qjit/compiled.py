@@ -92,10 +92,7 @@ class QJIT:
         leaves = arguments.readable(self.original_function, tree, [*map(getval, given)])
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
-        if any(map(isbox, given)):
-            executable = self._executable((tree, *map(arguments.aval_of, leaves)))
-            return executable.out_tree.unflatten(pennylane.call(executable, given))
-        shortcut = (tree, *map(kind_of, leaves))
+        shortcut, is_boxed = (tree, *map(kind_of, leaves)), any(map(isbox, given))
         executable = self._shortcuts.get(shortcut)
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
@@ -104,7 +101,8 @@ class QJIT:
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
-        return executable.out_tree.unflatten(executable.run(leaves))
+        results = pennylane.call(executable, given) if is_boxed else executable.run(leaves)
+        return executable.out_tree.unflatten(results)
 
     def _applies_gates(self, tree: PyTreeDef, leaves: list[Any]) -> bool:
         avals = tuple(map(arguments.aval_of, leaves))

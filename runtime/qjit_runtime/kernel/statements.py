@@ -38,7 +38,7 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
     """The functions of a file by their first line, which is that of the first decorator."""
     nodes = ast.walk(ast.parse(File(file).read_bytes()))
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
-    return {(node.decorator_list or [node])[0].lineno: node for node in functions}
+    return {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}
 
 
 @functools.cache
