@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import ALWAYS
+from qjit_passes.autodiff.activity import Activity
 from qjit_passes.autodiff.drivers import build_driver
 from qjit_passes.autodiff.forward import add_tangents
 from qjit_passes.autodiff.own_rules import checkpoint_sweeps, own_jvp, own_sweeps
@@ -26,6 +26,7 @@ class Derivatives:
 
     def __init__(self, functions: Functions) -> None:
         self.functions = functions
+        self.activity = Activity(functions)
         self.slots = itertools.count()
         self._made: dict[Hashable, Any] = {}
 
@@ -55,14 +56,6 @@ class Derivatives:
         deallocate_function(function)
         return function
 
-    def is_always_active(self, op: Operation) -> bool:
-        """Whether an op is one of `ALWAYS`, or calls a function that holds one."""
-        if not ALWAYS or op.get_attr_or_prop("callee") is None:
-            return op.name in ALWAYS
-        callee = self.functions.callee(op)
-        inner = walk(callee.body.block)
-        return self._once(("always", callee), lambda: any(map(self.is_always_active, inner)))
-
     def jvp(self, function: FuncOp, wrt: Positions, of: Positions) -> FuncOp:
         """(arguments, tangents of `wrt`) -> (results, tangents of `of`)."""
 
@@ -74,7 +67,7 @@ class Derivatives:
             add_tangents(self, copy, wrt, of)
             return copy
 
-        return self._once(("jvp", function, wrt, of), make)
+        return self._once(("jvp", function, wrt, of, self.activity.assumptions(function)), make)
 
     def sweeps(self, function: FuncOp, wrt: Positions, of: Positions, is_outermost: bool) -> Sweeps:
         def make() -> Sweeps:

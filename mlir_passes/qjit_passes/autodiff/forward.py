@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import active_values
 from qjit_passes.autodiff.arrays import new_zeros
 from qjit_passes.autodiff.refusals import no_rule
 from qjit_passes.autodiff.requests import Positions
@@ -92,7 +91,7 @@ class Tangents:
                 self._differentiate(op)
 
     def _differentiate(self, op: Operation) -> None:
-        if op.regions or self.derivatives.is_always_active(op):
+        if op.regions or self.derivatives.activity.is_always_active(op):
             return RULES[op.name](self, op)
         results = [result for result in op.results if result in self._active]
         operands = [operand for operand in op.operands if operand in self._active]
@@ -120,9 +119,7 @@ def add_tangents(
 ) -> None:
     """Makes a function take the tangents of `wrt`, but for handles, and return those of `of`."""
     entry = function.body.block
-    t = Tangents(
-        derivatives, function, active_values(function, wrt, of, derivatives.is_always_active)
-    )
+    t = Tangents(derivatives, function, derivatives.activity.active_values(function, wrt, of))
     for argument in [entry.args[i] for i in wrt if not is_handle(entry.args[i])]:
         t.set(argument, append_argument(entry, argument.type))
     t.visit(entry)

@@ -46,7 +46,10 @@ def _unchanged(t: Tangents, op: Operation) -> None:
 
 @rule("tape.push")
 def _push(t: Tangents, op: Operation) -> None:
-    # The pop is in another function, which cannot know what is active here: so all have tangents.
+    values = op.operands[1:]
+    fixed = [i for i, value in enumerate(values) if is_inexact(value) and not t.is_active(value)]
+    t.derivatives.activity.note_push(op, fixed)
+    # One pop may serve several derivatives of this function, so all have tangents.
     op.operands = [*op.operands, *map(t.of, filter(is_inexact, op.operands))]
 
 

@@ -14,11 +14,10 @@ def refusal(op: Operation, message: str) -> Exception:
 
 
 def no_rule(op: Operation) -> Exception:
-    name = attribute(op, "what", attribute(op, "symbol", op.name))
     if op.name == "runtime.callback":
-        return refusal(
-            op, f"The callback '{name}' has no derivative. Give it fwd and bwd rules or, {_WAY_OUT}"
-        )
+        what = attribute(op, "what")
+        return refusal(op, f"There is no derivative of {what}. Give it fwd and bwd or, {_WAY_OUT}")
+    name = attribute(op, "what", attribute(op, "symbol", op.name))
     return refusal(op, f"The operation '{name}' has no derivative; {_WAY_OUT}")
 
 

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import active_values
 from qjit_passes.autodiff.adjoints import Adjoints
 from qjit_passes.autodiff.overwrites import Overwrites
 from qjit_passes.autodiff.refusals import no_rule
@@ -110,7 +109,7 @@ class Sweep:
             self.adjoints.pending.pop(result, None)
 
     def _matters(self, op: Operation) -> bool:
-        if op.name in CONTROL_FLOW or self.derivatives.is_always_active(op):
+        if op.name in CONTROL_FLOW or self.derivatives.activity.is_always_active(op):
             return True
         operands = [value for value in op.operands if value in self.active]
         if any(is_handle(value) and value in self.active for value in (*operands, *op.results)):
@@ -137,7 +136,7 @@ def build_sweeps(
     """There is a gradient for each of `wrt` that is not a handle."""
     forward = derivatives.functions.clone(function, "forward")
     entry = forward.body.block
-    active = active_values(forward, wrt, of, derivatives.is_always_active)
+    active = derivatives.activity.active_values(forward, wrt, of)
     overwrites = Overwrites(forward, is_outermost)
     results = [terminator(entry).operands[i] for i in of]
     needed: list[int] = []

@@ -26,7 +26,7 @@ def _has_adjoints(s: Sweep, op: Operation) -> bool:
     """Whether a loop or branch has anything to reverse."""
     inner = [nested for block in blocks_of(op) for nested in walk(block)]
     return any(result in s.adjoints for result in op.results) or any(
-        s.derivatives.is_always_active(nested)
+        s.derivatives.activity.is_always_active(nested)
         or any(
             s.is_active(value) and (is_handle(value) or value in s.adjoints)
             for value in written_by(nested)
