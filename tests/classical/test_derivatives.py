@@ -159,3 +159,12 @@ def test_a_gamma_sample_depends_on_its_shape_parameter():
         return jax.random.gamma(jax.random.key(1), a)
 
     assert_agree(qjit.qjit(qjit.grad(total))(1.7), by_jax(jax.grad(total), 1.7))
+
+
+def test_a_read_out_of_range_and_the_shape_of_a_gamma_function():
+    def f(x, at):
+        return jnp.sum(x[at] ** 2) + jnp.sum(special.gammainc(x + 3, 2.5))
+
+    gradient = qjit.qjit(qjit.grad(f))
+    assert_agree(gradient(TIES, AT), by_jax(jax.grad(f), TIES, AT))
+    assert "XLA" not in gradient.mlir

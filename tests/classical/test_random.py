@@ -1,6 +1,7 @@
 """`jax.random` gives JAX's bits."""
 
 import platform
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -45,3 +46,15 @@ def test_normal_samples_are_rounded_as_xla_rounds_them():
 def test_another_generator_is_refused_by_name():
     with pytest.raises(qjit.CompileError, match=r"test_random.py:\d+: .*key<rbg>"):
         qjit.qjit(lambda seed: random.uniform(random.key(seed, impl="rbg")))(1)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="older samplers draw one stream")
+def test_several_streams_of_bits():
+    def samples(key):
+        kinds = [("u1", 2), ("u4", 4), ("u8", 2)]
+        draws = [partial(jax.random.bits, shape=(5,), dtype=t, num_streams=n) for t, n in kinds]
+        return [jax.vmap(draw)(jax.random.split(key, 2)) for draw in draws]
+
+    compiled, key = qjit.qjit(samples), jax.random.key(3)
+    assert_agree(compiled(key), by_jax(samples, key))
+    assert "XLA" not in compiled.mlir

@@ -23,7 +23,7 @@ from qjit_frontend.lowering.reductions import apply_scalar_function
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import element_of, shape_of, size_of
+from qjit_passes.ir.types import element_of, is_inexact, shape_of, size_of
 
 
 def _clamp(index: Index, last: int) -> Index:
@@ -99,6 +99,12 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = [axis for axis in range(len(windows.room)) if axis not in dropped]
     fills = params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    # Out of range, a plain `x[indices]` reads the nearest element but gives it no gradient.
+    loses_gradient = (
+        scope.order > 0
+        and is_inexact(array)
+        and params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
+    )
     filler = None
     if fills and is_key(aval):
         filler = b.constant(-1, element_of(array))
@@ -107,13 +113,14 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
 
     def read(*at: Index) -> SSAValue:
         row = [index for axis, index in enumerate(at) if axis not in numbers.offset_dims]
-        where, fits = windows.locate(row, fills)
+        where, fits = windows.locate(row, fills or loses_gradient)
         for axis, source in zip(kept, numbers.offset_dims, strict=True):
             where[axis] = arrays.plus(where[axis], at[source])
         found = element(b, array, where)
-        if filler is None or fits is True:
+        if fits is True:
             return found
-        return filler if fits is False else fits.select(found, filler).value
+        otherwise = arrays.stopped(Scalar(b, found)).value if filler is None else filler
+        return otherwise if fits is False else fits.select(found, otherwise).value
 
     return arrays.from_indices(b, aval.shape, read)
 

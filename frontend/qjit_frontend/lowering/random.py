@@ -17,7 +17,6 @@ from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, mapped
 from qjit_frontend.lowering.conversion import cast, from_index
 from qjit_frontend.lowering.engine import Equation, Rule, Scope, rule
-from qjit_frontend.lowering.host import through_xla
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
 
@@ -131,12 +130,25 @@ def _split(scope: Scope, equation: Equation, keys: SSAValue) -> SSAValue:
     return _draw(scope, equation, keys, _joined, legacy)
 
 
+def _streams(key: Any, count: int, width: int, shape: Sequence[int]) -> list[Any]:
+    """Several arrays of bits from one key, as JAX 0.12 draws them for `mode="highest"`."""
+    impl, data = threefry_prng_impl, jax.random.key_data(key)
+    hashes = count if width == 64 else count // 2  # each gives two words
+    keys = [data] if hashes == 1 else impl.split(data, (hashes,))
+    pairs = [impl.raw_bits(each, shape) for each in keys]  # type: ignore[attr-defined]
+    if width == 64:
+        return [high.astype(np.uint64) << 32 | low for high, low in pairs]
+    return [word.astype(f"u{width // 8}") for pair in pairs for word in pair]
+
+
 @rule("random_bits")
 @shared
 def _bits(scope: Scope, equation: Equation, keys: SSAValue) -> SSAValue | Values:
-    if len(equation.outvars) > 1:  # several streams, as JAX 0.12 draws for mode="highest"
-        return through_xla(scope, equation, keys)
     width, shape = equation.params["bit_width"], equation.params["shape"]
+    if len(equation.outvars) > 1:
+        draw = partial(_streams, count=len(equation.outvars), width=width, shape=shape)
+        aval = equation.invars[0].aval
+        return scope.inline(for_each_key(draw, aval), [aval], [keys])
 
     def finish(x: Scalar, y: Scalar) -> Scalar:
         return _joined(y, x) if width == 64 else cast(x ^ y, np.uint32, f"u{width // 8}")
@@ -144,6 +156,18 @@ def _bits(scope: Scope, equation: Equation, keys: SSAValue) -> SSAValue | Values
     return _draw(
         scope, equation, keys, finish, lambda key: threefry_prng_impl.random_bits(key, width, shape)
     )
+
+
+@rule("iota_2x32_shape")
+def _counters(scope: Scope, equation: Equation) -> Values:
+    """The high and the low word of each element's position."""
+    shape = equation.params["shape"]
+
+    def words() -> list[Any]:
+        positions = jax.lax.iota(np.uint64, math.prod(shape)).reshape(shape)
+        return [(positions >> 32).astype(np.uint32), positions.astype(np.uint32)]
+
+    return scope.inline(words, [], [])
 
 
 @rule("threefry2x32")

@@ -3,9 +3,11 @@
 None of these is a guide to its own derivative, so they take JAX's.
 """
 
+import importlib
 import math
 from collections.abc import Callable
 
+import jax.numpy as jnp
 from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
@@ -111,6 +113,18 @@ _FUNCTIONS: dict[str, Formula] = {
     "bessel_i1e": _scipy("i1e"),
 }
 RULES.update({name: _in_double_precision(formula) for name, formula in _FUNCTIONS.items()})
+
+
+@rule("igamma_grad_a")
+@rules_from_jax
+def _gamma_by_shape(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
+    """SciPy lacks this derivative. JAX defines it by a series in other primitives."""
+    series = importlib.import_module("jax._src.lax.special").igamma_grad_a_impl
+    dtype = equation.outvars[0].aval.dtype
+    avals = [atom.aval for atom in equation.invars]
+    return scope.inline(
+        lambda *xs: series(*jnp.broadcast_arrays(*xs), dtype=dtype), avals, operands
+    )
 
 
 @rule("rem")
