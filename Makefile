@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-openmpi lint bench valgrind
+.PHONY: demo test lint pytest test-openmpi bench valgrind
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -23,7 +23,9 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 $(TESTS)
 
 # Open MPI cannot share an environment with MPICH.

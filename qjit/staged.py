@@ -23,7 +23,9 @@ def run_staged(stage: Callable[..., Any], name: str, *arguments: Any) -> Any:
 
     def program(data: list[Any]) -> Any:
         remaining = iter(data)
-        return stage(*tree.unflatten(next(remaining) if _is_data(x) else x for x in leaves))
+        return stage(
+            *jax.tree.unflatten(tree, [next(remaining) if _is_data(x) else x for x in leaves])
+        )
 
     program.__name__ = name
     return qjit(program)([*filter(_is_data, leaves)])

@@ -42,8 +42,10 @@ def capture(
     with QueuingManager.stop_recording():  # the caller may be a QNode that is not compiled
         traced = trace_program(function, avals, name)
     if traced.closure:
-        raise refusal(f"'{name}' uses a value that belongs to another trace; return it from the loop or branch "
-            "that computes it or, if JAX is tracing it, pass it as an argument")
+        raise refusal(
+            f"'{name}' uses a value that belongs to another trace; return it from the loop or "
+            "branch that computes it or, if JAX is tracing it, pass it as an argument"
+        )
     translation = translate(traced.function, assertions)
     module = translation.functions.module
     return Captured(traced.function, traced.out_tree, module, translation.callbacks)

@@ -58,6 +58,7 @@ class Problem:
         for position in positions:
             _check_argument(args[position], f"argument {position} of '{self.name}'")
         chosen = tuple(args[position] for position in positions)
+        in_tree: PyTreeDef
         self.inputs, in_tree = jax.tree.flatten(chosen)
         self.in_tree: PyTreeDef = in_tree.children()[0] if isinstance(argnums, int) else in_tree
 

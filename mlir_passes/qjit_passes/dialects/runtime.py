@@ -37,10 +37,10 @@ define(
 define(
     "runtime.lapack",
     """(arrays) -> arrays: calls a Fortran `routine` once for each index of the arrays' first axis.
-    `arguments` has a word for each of its arguments: a letter; an integer; `read`, the next operand;
-    `result`, the next result, zeroed; `update`, the next result, which starts as a copy of the next
-    operand; `scratch:BYTES`; or `work:DTYPE`, a workspace and its length, as the routine asks.
-    Optional: `largest`, a bound on those lengths.""",
+    `arguments` has a word for each of its arguments: a letter; an integer; `read`, the next
+    operand; `result`, the next result, zeroed; `update`, the next result, which starts as a copy of
+    the next operand; `scratch:BYTES`; or `work:DTYPE`, a workspace and its length, as the routine
+    asks. Optional: `largest`, a bound on those lengths.""",
     COMPUTES,
     ("routine", "arguments"),
 )
