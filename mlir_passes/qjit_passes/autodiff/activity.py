@@ -126,7 +126,8 @@ class Activity:
         following = _adjacency(self._edges(function, walk(entry)))
         pairs = []
         for argument in entry.args:
-            reached = set(reachable([argument], following))
+            start: list[Node] = [argument]
+            reached = set(reachable(start, following))
             results = terminator(entry).operands
             pairs += [(argument.index, i) for i, result in enumerate(results) if result in reached]
         return pairs
@@ -164,10 +165,10 @@ class Activity:
         entry = function.body.block
         ops = walk(entry)
         roots: list[Node] = [entry.args[i] for i in wrt if is_handle(entry.args[i])]
-        roots += filter(self.is_always_active, ops)
+        roots += [op for op in ops if self.is_always_active(op)]
         # Two functions share a tape and the registers on it, and must agree about their tangents.
         taped = (r for op in ops if op.name in ("tape.new", "tape.pop") for r in op.results)
-        roots += filter(is_handle, taped)
+        roots += [value for value in taped if is_handle(value)]
         fixed = {op.results[i] for op in ops if op.name == "tape.pop" for i in self._fixed_in(op)}
         edges = [edge for edge in self._edges(function, ops) if edge[1] not in fixed]
         onward, back = _adjacency(edges), _adjacency([(b, a) for a, b in edges])

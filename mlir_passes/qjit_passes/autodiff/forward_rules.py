@@ -7,6 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from qjit_passes.autodiff.arrays import contract_into, plus
 from qjit_passes.autodiff.forward import Tangents, rule
 from qjit_passes.autodiff.scalar_rules import PARTIALS, Point
+from qjit_passes.ir.builder import Values
 from qjit_passes.ir.control import LOOPS, argument_for, blocks_of, first_slot, set_yield, widen
 from qjit_passes.ir.generic import Generic, Operand, assemble
 from qjit_passes.ir.module import append_argument, append_result, erase, terminator, walk
@@ -63,7 +64,7 @@ def _pop(t: Tangents, op: Operation) -> None:
 def _hold(t: Tangents, op: Operation) -> None:
     held = op.operands[1]
     if t.is_active(held) and not is_handle(held):
-        shadows = t.b.clone(op, {held: t.of(held)}).results
+        shadows: Values = t.b.clone(op, {held: t.of(held)}).results
     else:
         shadows = tuple(t.b.zeros(result.type) for result in op.results if is_inexact(result))
     for result, shadow in zip(op.results, shadows, strict=False):

@@ -122,7 +122,8 @@ def assemble_jacobian(
             elif element_of(line) != element:
                 line = elementwise(b, lambda x, to=element: converted(Scalar(b, x), to).value, line)
             size = size_of(line)
-            shape, at = ([1, size], [index, 0]) if kind == "vjp" else ([size, 1], [0, index])
+            zero = b.index(0)
+            shape, at = ([1, size], [index, zero]) if kind == "vjp" else ([size, 1], [zero, index])
             if is_buffer(line):
                 b.write_slice(b.view(line, shape), block, at)
             else:

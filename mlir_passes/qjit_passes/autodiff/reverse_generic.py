@@ -13,7 +13,7 @@ from qjit_passes.autodiff.arrays import contract_into, new_zeros, plus
 from qjit_passes.autodiff.refusals import refusal
 from qjit_passes.autodiff.reverse import Sweep, rule
 from qjit_passes.autodiff.reverse_rules import add_at
-from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.control import block_of
 from qjit_passes.ir.generic import Access, Generic, Operand, assemble, identity, whole
 from qjit_passes.ir.module import append_argument
@@ -142,7 +142,8 @@ def _seed(s: Sweep, inner: _BodySweep) -> list[tuple[Operand, SSAValue]]:
     """Reads the outputs' adjoints. Returns the operands, with their elements, that may get
     terms."""
     generic = inner.generic
-    receivers = list(zip(generic.inputs, generic.body.args, strict=False))
+    elements: Values = generic.body.args
+    receivers = list(zip(generic.inputs, elements, strict=False))
     for output, old, new in zip(
         generic.outputs, generic.accumulators, generic.yielded, strict=True
     ):

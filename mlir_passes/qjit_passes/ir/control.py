@@ -45,10 +45,11 @@ def first_slot(loop: Operation) -> int:
 
 def trip_count(loop: Operation) -> int | None:
     """How often a loop's body runs, if that is known."""
-    bounds = [constant_value(v) for v in loop.operands[:3]] if loop.name == "scf.for" else [None]
-    if None in bounds or bounds[2] <= 0:
+    if loop.name != "scf.for":
         return None
-    start, stop, step = bounds
+    start, stop, step = map(constant_value, loop.operands[:3])
+    if None in (start, stop, step) or step <= 0:
+        return None
     return max(0, -((start - stop) // step))
 
 

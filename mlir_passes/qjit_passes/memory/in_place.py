@@ -13,7 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from qjit_passes.ir.control import LOOPS, blocks_of, first_slot, slots
 from qjit_passes.ir.effects import effects_of, written_by
@@ -71,16 +71,16 @@ class _Analysis:
         if not all(self.is_free(m, op, index) for m in self.held_by([op.operands[index]])):
             self.copies.setdefault(op, []).append(index)
 
-    def name_results(self, op: Operation, paths: list[dict[SSAValue, set[_Memory]]]) -> None:
+    def name_results(self, op: Operation, paths: list[dict[OpResult, set[_Memory]]]) -> None:
         """Names the results of a loop or branch, given what they hold on each path through it.
 
         Memory that has no other name left is replaced by one for each set of results that share it.
         """
         assert op.next_op is not None
         renewed: dict[tuple[SSAValue, ...], _Memory] = defaultdict(lambda: _Memory(self.loop))
-        held: dict[SSAValue, set[_Memory]] = defaultdict(set)
+        held: dict[OpResult, set[_Memory]] = defaultdict(set)
         for path in paths:
-            holders: dict[_Memory, list[SSAValue]] = defaultdict(list)
+            holders: dict[_Memory, list[OpResult]] = defaultdict(list)
             for result, memories in path.items():
                 for memory in memories:
                     holders[memory].append(result)
