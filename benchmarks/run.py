@@ -16,6 +16,7 @@ BENCHMARKS = {
     "latency": None,
     "classical": None,
     "compile_scaling": None,
+    "circuit_scaling": None,
     "tape": None,
     "ranks": None,
 }
