@@ -144,6 +144,8 @@ def abstract(value: Any) -> jax.ShapeDtypeStruct:
 
 BODY_WRAPPERS: list[Callable[[Callable[..., Any]], Callable[..., Any]]] = []
 """Applied to each function just before it is traced: buffered gates must stay on their side."""
+BODY_FINISHERS: list[Callable[[Traced], Traced]] = []
+"""Applied to each trace once it has ended."""
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = "") -> Traced:
@@ -164,7 +166,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     closure = [value for value in closed.consts if isinstance(value, Tracer)]
     pairs = zip(closed.jaxpr.constvars, closed.consts, strict=True)
     origins = {own: variable_of(value) for own, value in pairs if isinstance(value, Tracer)}
-    return Traced(Function(name, closed.jaxpr, constants, origins), closure, trees[0])
+    traced = Traced(Function(name, closed.jaxpr, constants, origins), closure, trees[0])
+    for finish in BODY_FINISHERS:
+        traced = finish(traced)
+    return traced
 
 
 def variable_of(tracer: Any) -> Any:

@@ -31,7 +31,8 @@ def _scoped(
         dequeue((args, kwargs))
         opening = Entry(start, current_line())
         recorder.add(opening)
-        result = converted(function)(*args, **kwargs)
+        with recorder.apart():
+            result = converted(function)(*args, **kwargs)
         if start.wires is None and (only := recorder.unwrap(opening)) is not None:
             return plain(only)  # PennyLane returns this operator, and programs wrap it further
         recorder.add(Entry(End(controlled=start.wires is not None), opening.line))

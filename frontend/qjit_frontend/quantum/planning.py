@@ -19,6 +19,7 @@ from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
 from qjit_frontend.quantum.circuit import WATCHER, Settings
+from qjit_frontend.quantum.dequeuing import settle_the_rest, settled
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.hoisting import hoisted
@@ -77,11 +78,15 @@ def record(
             leaves, tree = jax.tree.flatten(function(), is_result)
             recorder.flush()
         results = [convert(recorder, leaf) for leaf in leaves]
-        outputs.append((tree, results, Frozen(results)))
-        return outputs[0][2].operands
+        outputs.append((recorder, tree, results, Frozen(results)))
+        return outputs[0][-1].operands
 
     traced = trace(body, [], name)
-    return Recording(function, traced, equations(traced.function.jaxpr.eqns), *outputs[0])
+    recorder, *output = outputs[0]
+    if recorder.is_contested:
+        traced = settled(traced)
+        settle_the_rest(traced.function)
+    return Recording(function, traced, equations(traced.function.jaxpr.eqns), *output)
 
 
 def _batch_size(item: Any) -> int | None:

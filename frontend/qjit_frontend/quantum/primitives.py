@@ -53,6 +53,8 @@ check_p = _on_register("check")
 positions_p = _on_register("positions")
 allocation_p = _on_register("allocation")
 lane_p = _on_register("lane")
+dequeue_p = _on_register("dequeue")
+"""Marks where a body takes an `entry` of the code around it off the queue."""
 
 inline_p = _primitive("inline")
 """Stands for a function that is already traced, which is cheaper than replaying it."""
@@ -81,6 +83,12 @@ class Entry:
     line: Line | None
     alive: bool = True
     """False once PennyLane has taken it off the queue, as it does with an operator's parts."""
+
+
+@dequeue_p.def_impl
+def _dequeue_now(entry: Entry) -> list[Any]:
+    entry.alive = False
+    return []
 
 
 class Start(NamedTuple):
@@ -195,14 +203,22 @@ def as_array(value: Any, dtype: Any) -> Any:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype)
 
 
+def bodies(equation: Any) -> list[Function]:
+    """The functions that an equation holds."""
+    return [
+        Function.of(inner)
+        for value in equation.params.values()
+        for inner in (value if isinstance(value, tuple | list) else (value,))
+        if isinstance(inner, Function) or hasattr(inner, "eqns")
+    ]
+
+
 def equations(among: Sequence[Any]) -> list[Any]:
     """The equations that act on the register, also those in loops, branches and calls."""
     found = []
     for equation in among:
         if ON_REGISTER in equation.effects:
             found.append(equation)
-            for value in equation.params.values():
-                for inner in value if isinstance(value, tuple | list) else (value,):
-                    if isinstance(inner, Function) or hasattr(inner, "eqns"):
-                        found += equations(Function.of(inner).jaxpr.eqns)
+            for body in bodies(equation):
+                found += equations(body.jaxpr.eqns)
     return found

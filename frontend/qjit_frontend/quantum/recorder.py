@@ -12,7 +12,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import lax
@@ -24,6 +24,7 @@ from pennylane.queuing import QueuingManager
 
 from qjit_frontend import tracing
 from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.dequeuing import settled
 from qjit_frontend.quantum.native import as_gate
 from qjit_frontend.quantum.primitives import Entry, apply
 from qjit_frontend.source import current_line, refusal
@@ -61,6 +62,12 @@ def on_top(queue: Any) -> Iterator[None]:
         QueuingManager.remove_active_queue()
 
 
+class _Queued(NamedTuple):
+    item: Any
+    entry: Entry
+    trace: Any
+
+
 class Recorder:
     """Has the methods that `QueuingManager` asks of a queue."""
 
@@ -68,25 +75,47 @@ class Recorder:
         self._trace = find_top_trace(())
         self._buffering = True
         self._pending: list[Entry] = []
-        self._queued: dict[int, tuple[Any, Entry]] = {}
+        self._queued: dict[int, _Queued] = {}
+        self.is_contested = False
+        """Whether a body has dequeued an operator of the code around it."""
         self._outcomes: dict[str, Any] = {}
 
     @property
     def queue(self) -> list[Any]:
-        return [item for item, _ in self._queued.values()]
+        return [queued.item for queued in self._queued.values()]
 
     def append(self, item: Any, **_: Any) -> None:
         if id(item) not in self._queued:
             entry = Entry(item, current_line())
-            self._queued[id(item)] = item, entry
+            self._queued[id(item)] = _Queued(item, entry, find_top_trace(()))
             self.add(entry)
 
     def remove(self, item: Any) -> None:
-        if id(item) in self._queued:
-            self._queued.pop(id(item))[1].alive = False
+        if id(item) not in self._queued:
+            return
+        _, entry, trace = self._queued[id(item)]
+        here = find_top_trace(())
+        if here is trace or not is_applied(item):
+            del self._queued[id(item)]
+            entry.alive = False
+            return
+        if here is not self._trace:
+            self.flush()
+        self.is_contested = True
+        primitives.dequeue_p.bind(entry=entry)
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What was queued before stays so, as when PennyLane records on a queue of its own."""
+        outer, self._queued = self._queued, {}
+        try:
+            yield
+        finally:
+            outer.update(self._queued)
+            self._queued = outer
 
     def line_of(self, item: Any) -> Line | None:
-        return self._queued[id(item)][1].line if id(item) in self._queued else None
+        return self._queued[id(item)].entry.line if id(item) in self._queued else None
 
     def update_info(self, item: Any, **_: Any) -> None:
         """Nothing reads annotations."""
@@ -250,4 +279,10 @@ def _keep_order(function: Callable[..., Any]) -> Callable[..., Any]:
     return body
 
 
+def _settle(traced: tracing.Traced) -> tracing.Traced:
+    recorder = active_recorder()
+    return settled(traced) if recorder is not None and recorder.is_contested else traced
+
+
 tracing.BODY_WRAPPERS.append(_keep_order)
+tracing.BODY_FINISHERS.append(_settle)

@@ -82,6 +82,11 @@ def _inline(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     return scope.run(equation.params["function"], operands)
 
 
+@rule("dequeue")
+def _dequeue(scope: Scope, equation: JaxprEqn) -> Values:
+    return []
+
+
 @rule("lane")
 def _lane(scope: Scope, equation: JaxprEqn) -> SSAValue:
     return _lane_for(scope, equation.params["size"], equation.params["what"])

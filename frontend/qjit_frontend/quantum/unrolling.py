@@ -117,6 +117,7 @@ class Unroller:
 
 _STEPS: dict[str, Callable[..., list[Any]]] = {
     "operators": Unroller._operators,
+    "dequeue": lambda *_: [],
     "for_loop": Unroller._for_loop,
     "branch": Unroller._branch,
     "cond": Unroller._cond,
