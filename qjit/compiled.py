@@ -21,11 +21,12 @@ from pennylane.queuing import QueuingManager
 
 from qjit.calling import arguments, handles, pennylane, transforms
 from qjit.calling.arguments import kind_of
+from qjit.calling.pennylane import flags_of
 from qjit.calling.statics import Identity, Receiver, Statics
 from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
 from qjit.options import Options, checked
-from qjit_frontend import quantum
+from qjit_frontend import quantum, trainable
 from qjit_frontend.autograph import run_autograph
 from qjit_frontend.source import current_line, refusal, with_line
 from qjit_frontend.tracing import converted, is_capturing, name_of
@@ -89,15 +90,16 @@ class QJIT:
 
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
         given, tree = handles.opened(leaves, tree)
-        leaves = arguments.readable(self.original_function, tree, [*map(getval, given)])
+        values = [*map(getval, given)]
+        leaves, flags = arguments.readable(self.original_function, tree, values), flags_of(values)
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
-        shortcut, is_boxed = (tree, *map(kind_of, leaves)), any(map(isbox, given))
+        shortcut, is_boxed = (tree, *map(kind_of, leaves), *flags), any(map(isbox, given))
         executable = self._shortcuts.get(shortcut)
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
-            executable = self._executable((tree, *map(arguments.aval_of, leaves)))
+            executable = self._executable(self._signature_of(tree, leaves, flags))
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
@@ -115,7 +117,9 @@ class QJIT:
         """A call from a function that is being compiled: this one becomes part of that program."""
         leaves, tree = self._flatten(args, kwargs)
         with contextlib.suppress(TypeError):  # what is no array can stay as it is here
-            leaves = [*map(jnp.asarray, arguments.readable(self.original_function, tree, leaves))]
+            given = leaves
+            leaves = [*map(jnp.asarray, arguments.readable(self.original_function, tree, given))]
+            trainable.inherit(leaves, given)
         return self._apply(tree, *leaves)
 
     def _apply(self, tree: PyTreeDef, *leaves: Any) -> Any:
@@ -134,11 +138,17 @@ class QJIT:
     def _signature(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
         """For values, or for their types."""
         leaves, tree = handles.opened(*self._flatten(tuple(args), dict(kwargs)))
-        leaves = arguments.readable(self.original_function, tree, leaves)
-        return (tree, *map(arguments.aval_of, leaves))
+        readable = arguments.readable(self.original_function, tree, leaves)
+        return self._signature_of(tree, readable, flags_of(leaves))
+
+    def _signature_of(self, tree: PyTreeDef, leaves: list[Any], flags: Any) -> Signature:
+        return (pennylane.with_flags(tree, flags), *map(arguments.aval_of, leaves))
 
     def _capture(self, signature: Signature) -> Executable:
-        function = functools.partial(self._apply, signature[0])
+        def function(*leaves: Any) -> Any:
+            trainable.mark(leaves, trainable.Status.PLAIN)
+            return pennylane.keeping_flags(self._apply(signature[0], *leaves))
+
         return Executable(function, signature[1:], self.__name__, self._options)
 
     @contextlib.contextmanager

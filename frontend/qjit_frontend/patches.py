@@ -8,10 +8,13 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import wraps
+from inspect import signature
+from types import FunctionType
 from typing import Any
 
 import jax
 import jax.extend.core
+import numpy as np
 import pennylane as qml
 from jax.interpreters.partial_eval import DynamicJaxprTracer
 from pennylane.capture import ABCCaptureMeta
@@ -160,3 +163,99 @@ def speed_up_tracers(
 
     for name, method in methods.items():
         setattr(DynamicJaxprTracer, name, switched(getattr(DynamicJaxprTracer, name), method))
+
+
+class _MethodWhile:
+    """A method that a class has only at times. NumPy looks for its protocols at every call."""
+
+    def __init__(self, method: Callable[..., Any], applies: Callable[[], bool]) -> None:
+        self._method, self._applies = method, applies
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if not self._applies():
+            raise AttributeError
+        return self._method.__get__(instance, owner)
+
+
+def dispatch_numpy(
+    ufunc: Callable[..., Any], function: Callable[..., Any], applies: Callable[[], bool]
+) -> None:
+    """A QNode may apply `np.arcsin` to its arguments. While `applies()`, NumPy hands it over."""
+    DynamicJaxprTracer.__array_ufunc__ = _MethodWhile(ufunc, applies)  # type: ignore[attr-defined]
+    DynamicJaxprTracer.__array_function__ = _MethodWhile(function, applies)  # type: ignore[attr-defined]
+    plain = qml.numpy.tensor.__array_ufunc__
+
+    def give_way(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """PennyLane's arrays would wrap NumPy's `NotImplemented` in an array."""
+        if applies() and any(isinstance(arg, DynamicJaxprTracer) for arg in args):
+            return NotImplemented
+        return plain(self, *args, **kwargs)
+
+    qml.numpy.tensor.__array_ufunc__ = give_way
+
+
+def dispatch_pennylane_numpy(stand_in: Callable[..., Any]) -> None:
+    """`pennylane.numpy` is what PennyLane's cost functions are written in, and takes no tracers."""
+
+    def switched(path: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(plain)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_capturing():
+                return stand_in(path, plain, *args, **kwargs)
+            return plain(*args, **kwargs)
+
+        return call
+
+    wrapped = qml.numpy.sin.__code__
+    for prefix, module in (("", qml.numpy), ("linalg.", qml.numpy.linalg), ("fft.", qml.numpy.fft)):
+        for name, plain in list(vars(module).items()):
+            if getattr(plain, "__code__", None) is wrapped:
+                setattr(module, name, switched(prefix + name, plain))
+
+
+class UnchosenSeed(int):
+    """The seed that PennyLane has drawn for a classical shadow, when the user gave none."""
+
+
+def mark_unchosen_seeds() -> None:
+    """Drawn while tracing, such a seed would give every call the same bases, whatever `seed=`."""
+
+    def marked(plain: Callable[..., Any]) -> Callable[..., Any]:
+        def measure(*args: Any, **kwargs: Any) -> Any:
+            result = plain(*args, **kwargs)
+            if is_capturing() and not signature(plain).bind(*args, **kwargs).arguments.get("seed"):
+                result.seed = UnchosenSeed(result.seed)
+            return result
+
+        return measure
+
+    def forward(*args: Any, _target: Any, **kwargs: Any) -> Any:
+        return _target(*args, **kwargs)
+
+    # They may have been imported by name already, so they change in place.
+    for function in (qml.classical_shadow, qml.shadow_expval):
+        plain = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+        plain.__annotations__, function.__wrapped__ = function.__annotations__, plain
+        function.__defaults__, function.__kwdefaults__ = None, {"_target": marked(plain)}
+        function.__code__ = forward.__code__
+
+
+def keep_faults_of_basis_states() -> None:
+    """`BasisState` skips its checks for a tracer, and then casts 0.5 to 0 and drops high bits.
+
+    Such a state gets the digit 2 instead, which is refused when the gate runs.
+    """
+    plain = qml.BasisState.__init__
+
+    @wraps(plain)
+    def initialise(self: Any, state: Any, wires: Any, *args: Any, **kwargs: Any) -> None:
+        if is_capturing() and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(state)):
+            state, count = jax.numpy.asarray(state), len(qml.wires.Wires(wires))
+            if not state.ndim and state.dtype.kind in "iu":
+                bits = state.astype(int) >> np.arange(count)[::-1]
+                state = jax.numpy.where(bits[0] > 1, 2, bits & 1)
+            elif state.dtype.kind in "fc":
+                state = jax.numpy.where((state == 0) | (state == 1), state.real, 2)
+        plain(self, state, wires, *args, **kwargs)
+
+    qml.BasisState.__init__ = initialise

@@ -9,11 +9,11 @@ from jax.tree_util import PyTreeDef
 from qjit_frontend.mpi.handles import as_pytree, is_handle
 
 
-def _grafted(tree: PyTreeDef, twigs: Iterator[PyTreeDef]) -> PyTreeDef:
+def grafted(tree: PyTreeDef, twigs: Iterator[PyTreeDef]) -> PyTreeDef:
     """The structure with another in the place of each leaf."""
     if tree.node_data() is None:
         return next(twigs)
-    children = [_grafted(child, twigs) for child in tree.children()]
+    children = [grafted(child, twigs) for child in tree.children()]
     registry = jax.tree_util.default_registry
     return PyTreeDef.from_node_data_and_children(registry, tree.node_data(), children)
 
@@ -23,5 +23,5 @@ def opened(leaves: list[Any], tree: PyTreeDef) -> tuple[list[Any], PyTreeDef]:
     if not any(map(is_handle, leaves)):
         return leaves, tree
     parts = [jax.tree.flatten(as_pytree(leaf) if is_handle(leaf) else leaf) for leaf in leaves]
-    structure = _grafted(tree, (twig for _, twig in parts))
+    structure = grafted(tree, (twig for _, twig in parts))
     return [leaf for inner, _ in parts for leaf in inner], structure

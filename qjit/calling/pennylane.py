@@ -8,17 +8,68 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import jax
 import numpy as np
 import pennylane as qml
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval
+from jax.core import Tracer
+from jax.tree_util import PyTreeDef
+from pennylane.numpy import tensor
 from pennylane.queuing import AnnotatedQueue
 
 from qjit.calling import transforms
+from qjit.calling.handles import grafted
 from qjit.compilation.executable import Executable
+from qjit_frontend import trainable
 from qjit_frontend.derivatives.primitive import inexact_positions
 from qjit_frontend.quantum.recorder import forget_cached_traces, on_top
-from qjit_frontend.tracing import trace_program
+from qjit_frontend.tracing import is_capturing, trace_program
+
+
+class _Tensor:
+    """The node above a leaf that is one of PennyLane's arrays, which holds its `requires_grad`."""
+
+    def __init__(self, value: Any, requires_grad: bool) -> None:
+        self.value, self.requires_grad = value, requires_grad
+
+
+def _as_tensor(requires_grad: bool, children: Sequence[Any]) -> Any:
+    (value,) = children
+    if isinstance(value, Tracer):
+        if is_capturing():
+            trainable.mark_tensor(value, requires_grad)
+        return value
+    return tensor(value, requires_grad=requires_grad) if isinstance(value, jax.Array) else value
+
+
+jax.tree_util.register_pytree_node(_Tensor, lambda x: ([x.value], x.requires_grad), _as_tensor)
+
+
+def flags_of(leaves: Sequence[Any]) -> tuple[bool | None, ...]:
+    """The `requires_grad` of each leaf that has one; nothing if none has."""
+    flags = tuple(bool(x.requires_grad) if isinstance(x, tensor) else None for x in leaves)
+    return flags if flags.count(None) < len(flags) else ()
+
+
+def with_flags(tree: PyTreeDef, flags: Sequence[bool | None]) -> PyTreeDef:
+    """The structure of a call's arguments, such that their tracers are marked with the flags."""
+    twigs = (jax.tree.structure(0 if flag is None else _Tensor(0, flag)) for flag in flags)
+    return grafted(tree, twigs) if flags else tree
+
+
+def keeping_flags(results: Any) -> Any:
+    """A program that `requires_grad` has steered returns PennyLane's arrays.
+
+    Fed back to it as JAX's, its results would make the next call vary the first argument.
+    """
+    if not trainable.marks().has_chosen:
+        return results
+
+    def flagged(leaf: Any) -> Any:
+        return _Tensor(leaf, trainable.status_of(leaf) is trainable.Status.TRAINABLE)
+
+    return jax.tree.map(flagged, results)
 
 
 @primitive

@@ -300,6 +300,8 @@ FAULTS = {
     "StatePrep.*norm": lambda x: qml.StatePrep(x, 0),
     "StatePrep needs a state of norm 1": lambda x: (qml.H(0), qml.StatePrep(x, 0)),
     "BasisState needs a state of zeros and ones": lambda x: qml.BasisState(x, [0, 1]),
+    "BasisState needs a state of zeros": lambda x: qml.BasisState(x / 4, [0, 1]),
+    "BasisEmbedding needs a state": lambda x: qml.BasisEmbedding(2 * x[1].astype(int), [0, 1]),
     "BitFlip makes a mixed state": lambda x: qml.BitFlip(x[0], 0),
     "sample needs shots": lambda x: qml.sample(),
     "measure takes one wire": lambda x: qjit.measure([0, 1]),

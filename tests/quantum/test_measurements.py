@@ -202,6 +202,24 @@ def test_classical_shadows():
     assert_same(shadow.expval(observables), expected, atol=0.1)
 
 
+def test_the_seed_covers_the_bases_of_shadows():
+    def circuit():
+        scramble(2)
+        return qml.classical_shadow([0, 1]), qml.shadow_expval(X(0) @ Y(1))
+
+    plain = qnode(circuit, 2, shots=20_000)
+    first, second, unseeded = (
+        qjit.qjit(plain, seed=1)(),
+        qjit.qjit(plain, seed=1)(),
+        qjit.qjit(plain),
+    )
+    assert_same(first, second)
+    assert_same(first[1], mean_and_variance(X(0) @ Y(1), 2)[0], atol=0.1)
+    assert_same(np.bincount(first[0][1].ravel()) / 40_000, np.full(3, 1 / 3), atol=0.02)
+    assert np.any(unseeded()[0][1] != unseeded()[0][1])
+    assert type(qml.classical_shadow([0]).seed) is int and qml.shadow_expval(X(0), 2, 5).seed == 5
+
+
 def test_snapshots():
     def circuit(x):
         qml.RX(x, 0)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 
+from qjit_frontend import trainable
 from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
 from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
 from qjit_frontend.source import refusal
@@ -32,6 +33,7 @@ def _trace_body(
     avals = [jax.typeof(leaf) for leaf in leaves]
 
     def flat(*values: Any) -> Any:
+        trainable.inherit(values[len(leading) :], leaves)
         return freeze(body(*values[: len(leading)], thaw(structure, values[len(leading) :])))
 
     def describe(leaf: int) -> str:

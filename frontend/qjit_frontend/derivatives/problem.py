@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import PyTreeDef
 
+from qjit_frontend import trainable
 from qjit_frontend.classical.values import freeze, is_numeric, thaw
 from qjit_frontend.derivatives.primitive import derivative_p, is_inexact
 from qjit_frontend.source import refusal
@@ -63,6 +64,7 @@ class Problem:
         self.in_tree: PyTreeDef = in_tree.children()[0] if isinstance(argnums, int) else in_tree
 
         def flat(*leaves: Any) -> Any:
+            trainable.mark(leaves, trainable.Status.TRAINABLE)
             given = dict(zip(positions, in_tree.unflatten(leaves), strict=True))
             result = converted(function)(
                 *(given.get(i, arg) for i, arg in enumerate(args)), **kwargs

@@ -5,7 +5,7 @@ around them, and `translation` and `expansion` make the `quantum` dialect of it.
 """
 
 from qjit_frontend import patches
-from qjit_frontend.quantum import elements, operators, templates, translation  # noqa: F401  (rules)
+from qjit_frontend.quantum import elements, numpy_calls, templates, translation  # noqa: F401  (rules)
 from qjit_frontend.quantum.midcircuit import measure
 from qjit_frontend.quantum.modifiers import adjoint, ctrl
 from qjit_frontend.quantum.primitives import has_gates
@@ -29,3 +29,7 @@ patches.accept_lists_of_tracers()
 patches.intercept_qnodes(call_qnode)
 patches.refuse_autograd_optimisers()
 patches.speed_up_tracers(elements.METHODS, elements.is_fast)
+patches.dispatch_numpy(numpy_calls.ufunc, numpy_calls.array_function, elements.is_fast)
+patches.dispatch_pennylane_numpy(numpy_calls.pennylane_function)
+patches.mark_unchosen_seeds()
+patches.keep_faults_of_basis_states()

@@ -24,6 +24,7 @@ from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 from pennylane.workflow.qnode import _to_qfunc_output_type
 
+from qjit_frontend import trainable
 from qjit_frontend.quantum import foreign, unrolling
 from qjit_frontend.quantum.elements import fast_indexing
 from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE
@@ -243,9 +244,26 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
     return simulate(qnode, function, shots, passes)
 
 
+def _with_argnums(qnode: qml.QNode, args: tuple[Any, ...]) -> qml.QNode:
+    """A transform such as `metric_tensor` follows `requires_grad`, but not on JAX's arrays."""
+    pipeline = qnode.compile_pipeline
+    if not pipeline.has_classical_cotransform() or "argnums" in pipeline[-1].kwargs:
+        return qnode
+    argnums = trainable.default_argnums(args)
+    if argnums == 0:
+        return qnode
+    if argnums == ():
+        raise refusal("No trainable parameters", qml.exceptions.QuantumFunctionError)
+    qnode, last = copy.copy(qnode), copy.copy(pipeline[-1])
+    last._kwargs = last.kwargs | {"argnums": argnums}
+    qnode.compile_pipeline._compile_pipeline[-1] = last
+    return qnode
+
+
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if tracers_in(qnode.device.wires):
         raise refusal("A device's wires must be known when compiling; make their number static")
+    qnode = _with_argnums(qnode, args)
     if (first := FIRST_TRANSFORM.get()) is not None:
         qnode = copy.copy(qnode)
         qnode.compile_pipeline.insert(0, first)

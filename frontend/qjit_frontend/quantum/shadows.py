@@ -5,9 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 
+from qjit_frontend.patches import UnchosenSeed
 from qjit_frontend.quantum import readout
 from qjit_frontend.quantum.observables import Observable
+from qjit_frontend.quantum.primitives import instruction
 from qjit_frontend.quantum.requests import Request
 from qjit_frontend.source import refusal
 from qjit_passes.quantum.gates import Gate
@@ -16,17 +19,28 @@ from qjit_passes.quantum.gates import Gate
 _TO_Z_BASIS = np.array([[0, -np.pi / 2, 0], [-np.pi / 2, -np.pi / 2, 0], [0, 0, 0]])
 
 
-def _snapshots(request: Request, shots: int) -> tuple[Any, np.ndarray]:
-    """Bits and recipes. The recipes are PennyLane's for the same seed."""
+def _recipes(seed: int | None, shape: tuple[int, int]) -> Any:
+    """PennyLane's for the measurement's own seed; without one, each call draws them."""
+    if seed is not None and not isinstance(seed, UnchosenSeed):
+        return np.random.RandomState(seed).randint(0, 3, shape)
+
+    def draw(*_: Any) -> tuple[None, Any]:
+        return None, (3 * instruction("uniform", result=ShapedArray((), np.float64))).astype(int)
+
+    return lax.scan(draw, None, length=shape[0] * shape[1])[1].reshape(shape)
+
+
+def _snapshots(request: Request, shots: int) -> tuple[Any, Any]:
+    """Bits and recipes."""
     wires = request.wires
-    recipes = np.random.RandomState(request.options["seed"]).randint(0, 3, (shots, len(wires)))
+    recipes = _recipes(request.options["seed"], (shots, len(wires)))
 
     def shot(angles: Any) -> Any:
         gates = [Gate("Rot", tuple(row), (wire,)) for wire, row in zip(wires, angles, strict=True)]
         with readout.rotated(gates, request.line):
             return readout.sample(wires, 1, 1, request.line)
 
-    outcomes = lax.map(shot, _TO_Z_BASIS[recipes])
+    outcomes = lax.map(shot, jnp.asarray(_TO_Z_BASIS)[recipes])
     return (outcomes >> np.arange(len(wires))[::-1]) & 1, recipes
 
 
