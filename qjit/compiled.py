@@ -149,7 +149,9 @@ class QJIT:
             trainable.mark(leaves, trainable.Status.PLAIN)
             return pennylane.keeping_flags(self._apply(signature[0], *leaves))
 
-        return Executable(function, signature[1:], self.__name__, self._options)
+        return quantum.finding_batches(
+            lambda: Executable(function, signature[1:], self.__name__, self._options)
+        )
 
     @contextlib.contextmanager
     def _alone(self, signature: Signature) -> Iterator[None]:

@@ -5,6 +5,7 @@ a reverse derivative whatever their trip count. A body's operands start with wha
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +21,7 @@ from qjit_frontend.derivatives.primitive import batch_in_turn, make_transformabl
 from qjit_frontend.lowering.control import choose, split, while_loop
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype, type_of
+from qjit_frontend.quantum.circuit import current_circuit
 from qjit_frontend.tracing import Function, trace
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
@@ -125,10 +127,13 @@ def _branch(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
 def _subroutine(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     function = equation.params["function"]
     register = [scope.register] if scope.register and quantum.has_gates(function.jaxpr) else []
+    if register and current_circuit().settings.batch is not None:
+        register.insert(0, current_circuit().lane)
 
     def body(inner: Scope, *values: SSAValue) -> Values:
         inner.register = values[-1] if register else None
-        return inner.run(function, values[: len(operands)])
+        with current_circuit().on_lane(values[-2]) if len(register) > 1 else nullcontext():
+            return inner.run(function, values[: len(operands)])
 
     types = [*map(type_of, function.in_avals), *types_of(register)]
     callee = scope.define(function.name, types, body, key=function)

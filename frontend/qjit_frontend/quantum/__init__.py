@@ -5,7 +5,8 @@ around them, and `translation` and `expansion` make the `quantum` dialect of it.
 """
 
 from qjit_frontend import patches
-from qjit_frontend.quantum import elements, numpy_calls, templates, translation  # noqa: F401  (rules)
+from qjit_frontend.quantum import elements, numpy_calls, powers, templates, translation  # noqa: F401  (rules)
+from qjit_frontend.quantum.broadcasting import finding_batches
 from qjit_frontend.quantum.midcircuit import measure
 from qjit_frontend.quantum.modifiers import adjoint, ctrl
 from qjit_frontend.quantum.primitives import has_gates
@@ -17,6 +18,7 @@ __all__ = [
     "ctrl",
     "default_passes",
     "dequeue",
+    "finding_batches",
     "flush",
     "has_gates",
     "is_staging",

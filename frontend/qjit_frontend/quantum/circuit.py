@@ -1,6 +1,7 @@
 """What is known of the QNode that is being translated: its settings, and where its wires are."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ class Settings:
     batch: int | None
     keeps_shots: bool = False
     """Whether postselection forces its outcome, instead of discarding shots."""
+    has_derivative: bool = True
 
 
 class Circuit:
@@ -56,9 +58,11 @@ class Circuit:
         self.qubits += 1
         return self.qubits - 1
 
-    def allocate(self, wires: Sequence[Hashable], restored: bool) -> None:
+    def allocate(self, wires: Sequence[Hashable], restored: bool, is_repeated: bool) -> None:
+        """Code that is repeated must not spoil a spare qubit, which earlier code would reuse."""
+        spare = self._spare if restored or not is_repeated else []
         for wire in wires:
-            self._positions[wire] = self._spare.pop() if self._spare else self.qubits
+            self._positions[wire] = spare.pop() if spare else self.qubits
             self.qubits = max(self.qubits, self._positions[wire] + 1)
         if restored:
             self._restored.update(wires)
@@ -69,6 +73,15 @@ class Circuit:
             position = self._positions.pop(wire)
             if wire in self._restored:
                 self._spare.append(position)
+
+    @contextmanager
+    def on_lane(self, lane: SSAValue) -> Iterator[None]:
+        """For the code of a subroutine, which is given the lane as an argument."""
+        outer, self.lane = self.lane, lane
+        try:
+            yield
+        finally:
+            self.lane = outer
 
 
 CIRCUIT: ContextVar[Circuit] = ContextVar("circuit")

@@ -20,6 +20,7 @@ from pennylane.queuing import AnnotatedQueue
 
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.frozen import map_tracers
+from qjit_frontend.quantum.host_matrices import host_matrix
 from qjit_frontend.quantum.native import as_gate
 from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Qubit, Start, as_array, positions
 from qjit_frontend.source import refusal, with_line
@@ -33,6 +34,7 @@ RULES: dict[type, Rule] = {}
 """Also for subclasses, unless they are a user's and define a decomposition or a matrix."""
 
 WIDEST_MATRIX = 12
+_WIDEST_HOST_MATRIX = 10
 _LONGEST_UNROLLED = 4
 NEEDS_CONCRETE_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -76,6 +78,13 @@ def _decomposition(op: Any) -> list[Any]:
     return op.decomposition()
 
 
+def matrix_of(op: Any) -> Any:
+    try:
+        return op.matrix()
+    except NEEDS_CONCRETE_VALUE:
+        return host_matrix(op)
+
+
 class Expander:
     """Binds the primitives for operators, gathering consecutive gates into one equation."""
 
@@ -107,12 +116,15 @@ class Expander:
             try:
                 parts = _decomposition(self._with_comparable_wires(op))
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
-                if not has_matrix:
+                if not has_matrix and not self._can_ask_python(op, error):
                     raise self._cannot(op, error) from error
             else:
                 self.apply(*parts)
                 return
-        self.matrix(op.matrix(), op.wires, op.name)
+        self.matrix(matrix_of(op) if has_matrix else host_matrix(op), op.wires, op.name)
+
+    def _can_ask_python(self, op: Any, error: Exception) -> bool:
+        return isinstance(error, NEEDS_CONCRETE_VALUE) and len(op.wires) <= _WIDEST_HOST_MATRIX
 
     def _with_comparable_wires(self, op: Any) -> Any:
         """Decompositions compare wires, which tracers cannot do; stand-ins for them can."""

@@ -107,6 +107,9 @@ def run_tapes(
     if method == "best" and all(isinstance(m, _SHIFTABLE) for t in tapes for m in t.measurements):
         method = "parameter-shift"
     for tape in tapes:
+        for op in tape.operations:
+            if isinstance(op, qml.BasisState) and not np.isin(op.data[0], (0, 1)).all():
+                raise ValueError(f"{op.name} needs a state of zeros and ones")
         tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
     results = qml.execute(
         tapes,
@@ -145,16 +148,15 @@ def call_device(
     return jax.tree.unflatten(tree, submit(job, operands))
 
 
+def as_number(value: Any) -> Any:
+    """At run time: an array as PennyLane takes it. Wires must be hashable."""
+    value = np.asarray(value) if isinstance(value, jax.Array) and not tracers_in(value) else value
+    return value.item() if not value.shape and value.dtype.kind in "biu" else value
+
+
 def concrete(frozen: Frozen, root: Any, arrays: Sequence[Any]) -> Any:
-    """At run time: an object with numbers in place of its tracers. Wires must be hashable."""
-
-    def number(value: Any) -> Any:
-        value = (
-            np.asarray(value) if isinstance(value, jax.Array) and not tracers_in(value) else value
-        )
-        return value.item() if not value.shape and value.dtype.kind in "biu" else value
-
-    return frozen.thaw(root, [*map(number, arrays)], lambda x, i: number(x.reshape(-1)[i]))
+    """At run time: an object with numbers in place of its tracers."""
+    return frozen.thaw(root, [*map(as_number, arrays)], lambda x, i: as_number(x.reshape(-1)[i]))
 
 
 def execute_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[Any]:

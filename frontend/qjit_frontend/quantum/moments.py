@@ -29,6 +29,8 @@ from qjit_passes.ir.attributes import Line
 _WIDEST_DENSE = {"adjoint": 5, "parameter-shift": 11, "finite-diff": 5}
 _WIDEST_EIGENBASIS = 10
 _LONGEST_SQUARED = 64
+SPECTRAL = ("purity", "vn_entropy", "mutual_info")
+"""Their moment is the density matrices of the sets of wires in the option `parts`, in a row."""
 _THIRD_LETTER = {frozenset("XY"): "Z", frozenset("YZ"): "X", frozenset("XZ"): "Y"}
 
 
@@ -78,7 +80,9 @@ class Moments:
         if kind == "state":
             ordered = qml.measurements.StateMP(Wires(request.wires))
             return ordered.process_state(self._amplitudes(line), Wires(self.settings.labels))
-        if kind not in ("expval", "var", "probs"):
+        if kind in SPECTRAL:
+            return jnp.concatenate([_flat_density(part, line) for part in request.options["parts"]])
+        if kind == "density_matrix":
             return readout.density_matrix(request.wires, line)
         if observable is None:
             chances = readout.probs(request.wires, self.shots, line)
@@ -169,6 +173,12 @@ class Moments:
         return jnp.moveaxis(image.reshape(tensor.shape), front, axes).reshape(-1)
 
 
+def _flat_density(wires: Sequence[Any], line: Line | None) -> Any:
+    if not wires:
+        return readout.probs((), 0, line).astype(complex)
+    return readout.density_matrix(wires, line).reshape(-1)
+
+
 def _matrix(op: Any) -> Any:
     if op.has_matrix:
         return as_array(op.matrix(), np.complex128)
@@ -236,17 +246,21 @@ def _entropy(rho: Any, base: float | None) -> Any:
     return -jnp.sum(weights * jnp.log(weights)) / (np.log(base) if base else 1)
 
 
-def _mutual_information(request: Request, rho: Any) -> Any:
-    first, base = 2 ** request.options["first"], request.options["log_base"]
-    blocks = rho.reshape((first, len(rho) // first) * 2)
-    parts = jnp.trace(blocks, axis1=1, axis2=3), jnp.trace(blocks, axis1=0, axis2=2)
-    return _entropy(parts[0], base) + _entropy(parts[1], base) - _entropy(rho, base)
+def _entropies(request: Request, moment: Any) -> list[Any]:
+    sizes, base = [2 ** len(part) for part in request.options["parts"]], request.options["log_base"]
+    matrices = jnp.split(moment, np.cumsum(np.square(sizes))[:-1])
+    return [_entropy(rho.reshape(n, n), base) for rho, n in zip(matrices, sizes, strict=True)]
+
+
+def _mutual_information(request: Request, moment: Any) -> Any:
+    first, second, both = _entropies(request, moment)
+    return first + second - both
 
 
 _FINISH: dict[str, Callable[[Request, Any], Any]] = {
     "var": lambda _, powers: powers[1] - powers[0] ** 2,
     "purity": lambda _, rho: jnp.sum(rho.real**2 + rho.imag**2),
-    "vn_entropy": lambda request, rho: _entropy(rho, request.options["log_base"]),
+    "vn_entropy": lambda request, rho: _entropies(request, rho)[0],
     "mutual_info": _mutual_information,
 }
 

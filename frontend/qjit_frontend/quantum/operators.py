@@ -8,12 +8,12 @@ import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 from pennylane.allocation import Allocate, Deallocate
-from pennylane.exceptions import DeviceError, PowUndefinedError
+from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel
-from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow, Prod
+from pennylane.ops.op_math import Adjoint, Controlled, Exp, Prod
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE, WIDEST_MATRIX, Expander, expands
+from qjit_frontend.quantum.expansion import WIDEST_MATRIX, Expander, expands
 from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.observables import Word, pauli_terms
 from qjit_frontend.quantum.primitives import (
@@ -145,36 +145,6 @@ def _controlled(out: Expander, op: Any) -> None:
 @expands(Prod)
 def _product(out: Expander, op: Any) -> None:
     out.apply(*reversed(op.operands))
-
-
-@expands(Pow)
-def _power(out: Expander, op: Any) -> None:
-    z, base = op.z, op.base
-    is_whole = z.dtype.kind in "iu" if isinstance(z, Tracer) else np.all(np.round(z) == z)
-    if not is_whole and not tracers_in(op):
-        # The principal root, which differs from a scaled angle once that has wrapped round.
-        return _by_matrix(out, op) if op.has_matrix else out.decompose(op)
-    try:
-        parts = base.pow(z)
-    except (PowUndefinedError, *NEEDS_CONCRETE_VALUE):
-        if not is_whole:
-            return _fractional_power(out, op)
-    else:
-        return out.apply(*parts)
-    is_large = not isinstance(z, Tracer) and np.ndim(z) == 0 and abs(z) >= 4 ** len(op.wires) * 4
-    if is_large and base.has_matrix and len(op.wires) <= 8:  # repeated squaring is less work
-        matrix = out.unbatched(base.matrix(wire_order=op.wires), 2, op.name)
-        return out.matrix(qml.math.linalg.matrix_power(matrix, int(z)), op.wires, op.name)
-    count = out.unbatched(as_array(z, np.int64), 0, op.name)
-    out.when(count > 0, lambda: out.repeat(count, lambda: out.apply(base)))
-    return out.when(count < 0, lambda: out.repeat(-count, lambda: out.apply(Adjoint(base))))
-
-
-def _fractional_power(out: Expander, op: Any) -> None:
-    matrix = qml.matrix(op.base)
-    values, vectors = (jnp if isinstance(matrix, Tracer) else np).linalg.eig(matrix)
-    powers = jnp.asarray(values, complex) ** out.unbatched(op.z, 0, op.name)
-    out.matrix((vectors * powers) @ qml.math.linalg.inv(vectors), op.wires, op.name)
 
 
 def rotate(out: Expander, word: Word, angle: Any) -> None:

@@ -6,11 +6,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 from jax.extend.core import Literal
-from pennylane.allocation import DynamicWire
+from pennylane.allocation import Allocate, DynamicWire
 from pennylane.exceptions import QuantumFunctionError
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.operation import Operator
@@ -18,13 +17,16 @@ from pennylane.ops import MeasurementValue
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
+from qjit_frontend.quantum import recipes
+from qjit_frontend.quantum.broadcasting import batch_size
 from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.dequeuing import settle_the_rest, settled
 from qjit_frontend.quantum.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.hoisting import hoisted
+from qjit_frontend.quantum.moments import SPECTRAL
 from qjit_frontend.quantum.operators import Postselection
-from qjit_frontend.quantum.primitives import Entry, equations, has_gates
+from qjit_frontend.quantum.primitives import entries_of, equations, has_gates
 from qjit_frontend.quantum.recorder import (
     Recorder,
     forget_cached_traces,
@@ -35,8 +37,7 @@ from qjit_frontend.quantum.recorder import (
 from qjit_frontend.quantum.requests import Request, describe
 from qjit_frontend.quantum.sampling import PER_SHOT
 from qjit_frontend.quantum.shadows import SHADOWS
-from qjit_frontend.quantum.templates import RANKS
-from qjit_frontend.source import current_line, refusal, with_line
+from qjit_frontend.source import current_line, refusal
 from qjit_frontend.tracing import Function, Traced, name_of, trace
 from qjit_passes.quantum.gates import Gate
 from qjit_runtime.errors import CompileError
@@ -47,6 +48,10 @@ _DEFAULT_STEP = 1e-6
 
 class UnknownWiresError(CompileError):
     """Wires are known only at run time, on a device that does not say how many it has."""
+
+
+class PrefersTapeError(Exception):
+    """Only as a tape does this circuit mean exactly what it does in PennyLane."""
 
 
 def is_result(leaf: Any) -> bool:
@@ -65,6 +70,7 @@ class Recording(NamedTuple):
     tree: Any
     results: list[Any]
     frozen: Frozen
+    queue: list[Any]
 
 
 def record(
@@ -86,38 +92,9 @@ def record(
     if recorder.is_contested:
         traced = settled(traced)
         settle_the_rest(traced.function)
-    return Recording(function, traced, equations(traced.function.jaxpr.eqns), *output)
-
-
-def _batch_size(item: Any) -> int | None:
-    if type(item) is Gate:
-        sizes = [len(p) for p in item.parameters if type(p) is not float and p.shape]
-        return sizes[0] if sizes else None
-    if type(item) in RANKS:
-        return len(item.data[0]) if np.ndim(item.data[0]) > RANKS[type(item)] else None
-    if isinstance(item, qml.ops.SymbolicOp) and item.batch_size is None:
-        return _batch_size(item.base)
-    return getattr(item, "batch_size", None)
-
-
-def _entries(steps: Sequence[Any]) -> Iterator[Entry]:
-    runs = [step.params["run"] for step in steps if step.primitive.name == "operators"]
-    return (entry for run in runs for entry in run.entries)
-
-
-def batch_size(steps: Sequence[Any]) -> int | None:
-    """The length of the leading axis with which the operators of these equations broadcast."""
-    batch = None
-    for entry in _entries(steps):
-        try:
-            size = _batch_size(entry.item)
-        except ValueError as error:
-            raise with_line(error, entry.line) from None
-        if size is not None and batch not in (None, size):
-            message = f"{entry.item.name} has a batch of {size} parameters, after one of {batch}"
-            raise refusal(message, ValueError, entry.line)
-        batch = batch if size is None else size
-    return batch
+    return Recording(
+        function, traced, equations(traced.function.jaxpr.eqns), *output, recorder.queue
+    )
 
 
 def _wires_used(steps: Sequence[Any]) -> Iterator[Any]:
@@ -164,7 +141,7 @@ def _wireless_labels(device: Any, circuit: Recording) -> tuple[Hashable, ...]:
     if (
         labels == tuple(range(len(labels)))
         or not any(request.is_of_wires and not request.wires for request in circuit.results)
-        or all(type(entry.item) is Gate for entry in _entries(circuit.steps))
+        or all(type(entry.item) is Gate for entry in entries_of(circuit.steps))
     ):
         return labels
     return tuple(_order_decomposed(device, circuit.function)) or labels
@@ -238,12 +215,32 @@ def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
 def _measures(steps: Sequence[Any]) -> list[dict[str, Any]]:
     """The options of each mid-circuit measurement, counting projectors that are used as gates."""
     found = [step.params for step in steps if step.primitive.name == "measure"]
-    for entry in _entries(steps):
+    for entry in entries_of(steps):
         if isinstance(entry.item, qml.Projector):  # only now is it sure not to be an observable
             entry.item = Postselection(entry.item.wires.labels, entry.item.data[0])
         if isinstance(entry.item, Postselection):
             found.append({"averaged": True, "postselect": entry.item.bits})
     return found
+
+
+def _allocations(steps: Sequence[Any]) -> list[Allocate]:
+    return [entry.item for entry in entries_of(steps) if isinstance(entry.item, Allocate)]
+
+
+def _parts(request: Request, pure: Sequence[Hashable]) -> list[Sequence[Hashable]]:
+    """The sets of wires whose spectra a request needs. Both sides of a pure state have the same."""
+    wires, first = request.wires, request.options.get("first")
+    parts = [wires] if first is None else [wires[:first], wires[first:], wires]
+    if tracers_in(wires) or not set(pure).issuperset(wires):
+        return [*parts]
+    return [min(part, tuple(w for w in pure if w not in part), key=len) for part in parts]
+
+
+def _sees_allocations(device: Any, circuit: Recording) -> bool:
+    """PennyLane allocates the device's own wires, or adds to them."""
+    return any(request.is_of_wires and not request.wires for request in circuit.results) and any(
+        device.wires is None or not op.restored for op in _allocations(circuit.steps)
+    )
 
 
 def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str, ...]) -> Plan:
@@ -263,10 +260,15 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
         if device.wires is None
         else _needed(device, steps, requests)
     )
+    is_pure = outcomes is not Outcomes.ALL_BRANCHES and all(
+        op.restored for op in _allocations(steps)
+    )
     for request in requests:
         _check(request, shots, outcomes)
         if request.is_of_wires and not request.wires:
             request.wires = labels
+        if request.kind in SPECTRAL:
+            request.options["parts"] = _parts(request, labels if is_pure else ())
 
     selects = [measure["postselect"] is not None for measure in measures]
     thins = bool(shots) and outcomes is Outcomes.ALL_BRANCHES and any(selects)
@@ -279,6 +281,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
         passes,
         batch_size(steps),
         keeps_shots=fills and all(selects),
+        has_derivative=qnode.diff_method is not None,
     )
     return Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),
@@ -295,7 +298,11 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
 
 
 def simulate(
-    qnode: qml.QNode, function: Callable[[], Any], shots: Shots, passes: tuple[str, ...]
+    qnode: qml.QNode,
+    function: Callable[[], Any],
+    shots: Shots,
+    passes: tuple[str, ...],
+    may_decline: bool = False,
 ) -> Any:
     """What a quantum function returns, with results in place of its measurements.
 
@@ -309,6 +316,11 @@ def simulate(
         return describe(result, recorder.line_of(result) or line, recorder.value_of)
 
     circuit = record(function, name_of(qnode), request)
+    if may_decline:
+        if recipes.follows_recipes(qnode, shots) and any(map(recipes.has_recipe, circuit.queue)):
+            raise PrefersTapeError("grad_recipe is not used")
+        if _sees_allocations(qnode.device, circuit):
+            raise PrefersTapeError("a measurement of all wires leaves out those that are allocated")
     rows = execute(_plan(qnode, circuit, shots, passes), shots)
     results = tuple(map(circuit.tree.unflatten, rows))
     return results if shots.has_partitioned_shots else results[0]

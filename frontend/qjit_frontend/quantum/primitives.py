@@ -4,7 +4,7 @@ None of them names the register: they carry an effect, so equation order is prog
 register is the one of the QNode that is being translated. Their rules are in `translation`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -222,3 +222,9 @@ def equations(among: Sequence[Any]) -> list[Any]:
             for body in bodies(equation):
                 found += equations(body.jaxpr.eqns)
     return found
+
+
+def entries_of(steps: Sequence[Any]) -> Iterator[Entry]:
+    """What these equations apply."""
+    runs = [step.params["run"] for step in steps if step.primitive.name == "operators"]
+    return (entry for run in runs for entry in run.entries)

@@ -5,6 +5,7 @@ need a tape, on which loops with constant bounds are unrolled.
 """
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
@@ -19,17 +20,19 @@ import pennylane as qml
 from jax.extend.core import find_top_trace
 from jax.extend.core.primitives import copy_p
 from jax.interpreters.partial_eval import DynamicJaxprTracer
+from pennylane.devices.preprocess import device_resolve_dynamic_wires
+from pennylane.exceptions import AllocationError
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 from pennylane.workflow.qnode import _to_qfunc_output_type
 
 from qjit_frontend import trainable
-from qjit_frontend.quantum import foreign, unrolling
+from qjit_frontend.quantum import foreign, recipes, unrolling
 from qjit_frontend.quantum.elements import fast_indexing
 from qjit_frontend.quantum.expansion import NEEDS_CONCRETE_VALUE
 from qjit_frontend.quantum.frozen import map_tracers, tracers_in
-from qjit_frontend.quantum.planning import UnknownWiresError, is_result, simulate
+from qjit_frontend.quantum.planning import PrefersTapeError, UnknownWiresError, is_result, simulate
 from qjit_frontend.quantum.recorder import forget_cached_traces, on_top
 from qjit_frontend.source import raising_line, refusal
 from qjit_frontend.tracing import converted, name_of, setting
@@ -138,11 +141,52 @@ def _as_tape_result(values: Sequence[Any]) -> Any:
 def _execute(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[Any]:
     debugger = getattr(qnode.device, "_debugger", None)
     if debugger is not None and debugger.active:  # under `qml.snapshots`
+        taken: dict[Any, list[Any]] = {}
         for tape in tapes:
             for i, op in enumerate(tape.operations):
                 if isinstance(op, qml.Snapshot):
-                    debugger.snapshots[op.tag] = _snapshot(qnode, tape, i)
-    return (_simulate_tapes if is_simulated(qnode.device) else foreign.execute_tapes)(qnode, tapes)
+                    taken.setdefault(op.tag, []).append(_snapshot(qnode, tape, i))
+        found = {tag: values if len(values) > 1 else values[0] for tag, values in taken.items()}
+        debugger.snapshots = _as_pytree(debugger.snapshots | found, "execution_results")
+    if not is_simulated(qnode.device):
+        return foreign.execute_tapes(qnode, tapes)
+    tapes = [_with_wires_allocated(qnode, tape) for tape in tapes]
+    if not any(_needs_recipes(qnode, tape) for tape in tapes):
+        return _simulate_tapes(qnode, tapes)
+
+    def alone(tape: QuantumScript) -> Any:
+        return _simulate_tapes(qnode, [tape])[0]
+
+    return [recipes.with_recipes(t, alone) if _needs_recipes(qnode, t) else alone(t) for t in tapes]
+
+
+def _as_pytree(result: Any, *later_keys: str) -> Any:
+    """JAX sorts the keys of a dict, and cannot when snapshots have both numbers and names."""
+    if type(result) is dict and {int, str} <= set(map(type, [*result, *later_keys])):
+        return OrderedDict(result)
+    return result
+
+
+def _needs_recipes(qnode: qml.QNode, tape: QuantumScript) -> bool:
+    if not (
+        recipes.follows_recipes(qnode, tape.shots) and any(map(recipes.has_recipe, tape.operations))
+    ):
+        return False
+    if not (is_linear := recipes.are_linear(tape.measurements)):
+        trainable.warn("grad_recipe is used only in a QNode that returns just expval and probs")
+    return is_linear
+
+
+def _with_wires_allocated(qnode: qml.QNode, tape: QuantumScript) -> QuantumScript:
+    """As PennyLane places them, if a result shows that and the device has enough of them."""
+    if all(m.wires for m in tape.measurements) or not any(
+        op.name == "Allocate" for op in tape.operations
+    ):
+        return tape
+    method = qnode.execute_kwargs["mcm_method"] or ("one-shot" if tape.shots else "deferred")
+    with suppress(AllocationError):
+        (tape,), _ = device_resolve_dynamic_wires(tape, qnode.device.wires, method != "deferred")
+    return tape
 
 
 def _snapshot(qnode: qml.QNode, tape: QuantumScript, position: int) -> Any:
@@ -177,7 +221,7 @@ def _through_tapes(qnode: qml.QNode, function: "_Call", shots: Shots) -> Any:
     results = tapes if pipeline.is_informative else tuple(_execute(qnode, tapes))
     with on_top(AnnotatedQueue()):
         (result,) = postprocess(results)
-    return _shaped_like(output, result, shots)
+    return _shaped_like(output, _as_pytree(result), shots)
 
 
 def _staged(tracer: Any) -> Any:
@@ -224,6 +268,13 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
     )
     if simulated and plain:
         try:
+            return simulate(qnode, function, shots, passes, may_decline=True)
+        except PrefersTapeError as reason:
+            with suppress(_NotATapeError):
+                return _through_tapes(qnode, function, shots)
+            trainable.warn(
+                f"The gates of '{name_of(qnode)}' depend on run-time values, so {reason}"
+            )
             return simulate(qnode, function, shots, passes)
         except (UnknownWiresError, *NEEDS_CONCRETE_VALUE):
             # On a tape, loop indices are constants and outcomes are PennyLane's own objects.
@@ -263,6 +314,8 @@ def _with_argnums(qnode: qml.QNode, args: tuple[Any, ...]) -> qml.QNode:
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if tracers_in(qnode.device.wires):
         raise refusal("A device's wires must be known when compiling; make their number static")
+    if is_simulated(qnode.device) and qnode.device.tracker.active:
+        trainable.warn("qml.Tracker does not see compiled circuits; use qjit.specs")
     qnode = _with_argnums(qnode, args)
     if (first := FIRST_TRANSFORM.get()) is not None:
         qnode = copy.copy(qnode)

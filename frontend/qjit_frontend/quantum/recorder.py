@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import jax
 from jax import lax
 from jax.extend.core import find_top_trace, set_current_trace
+from pennylane.allocation import Allocate
 from pennylane.operation import Operator
-from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure
+from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure, Pow
 from pennylane.pytrees import flatten
 from pennylane.queuing import QueuingManager
 
-from qjit_frontend import tracing
+from qjit_frontend import tracing, trainable
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.dequeuing import settled
 from qjit_frontend.quantum.native import as_gate
@@ -72,7 +73,7 @@ class Recorder:
     """Has the methods that `QueuingManager` asks of a queue."""
 
     def __init__(self) -> None:
-        self._trace = find_top_trace(())
+        self._trace = self._root = find_top_trace(())
         self._buffering = True
         self._pending: list[Entry] = []
         self._queued: dict[int, _Queued] = {}
@@ -86,6 +87,8 @@ class Recorder:
 
     def append(self, item: Any, **_: Any) -> None:
         if id(item) not in self._queued:
+            if isinstance(item, Pow) and type(item.z) is not int:
+                item.has_trainable_base = trainable.may_be_trainable(*item.base.data)
             entry = Entry(item, current_line())
             self._queued[id(item)] = _Queued(item, entry, find_top_trace(()))
             self.add(entry)
@@ -164,7 +167,13 @@ class Recorder:
                 continue
             item = entry.item
             if gate := as_gate(item):
-                entry.item = gate
+                if gate.name != "GlobalPhase" or len(item.wires) == len(gate.wires):
+                    entry.item = gate  # else the wires that it only names would be forgotten
+            elif isinstance(item, Allocate) and self._trace is not self._root:
+                apply(run)
+                run = []
+                _allocate_again(entry)
+                continue
             elif isinstance(item, _DYNAMIC):
                 apply(run)
                 run = []
@@ -210,6 +219,17 @@ class Recorder:
             self.flush()
         finally:
             self._trace, self._pending = outer, []
+
+
+def _allocate_again(entry: Entry) -> None:
+    """A body has the same qubits each time, so it resets them unless it has restored them."""
+    op = entry.item
+    if op.restored or op.state != "zero":
+        apply([entry])
+        return
+    apply([Entry(Allocate(op.wires, state="any", restored=False), entry.line)])
+    for wire in op.wires:
+        primitives.measure(wire, True, None, True, entry.line)
 
 
 def is_applied(item: Any) -> bool:

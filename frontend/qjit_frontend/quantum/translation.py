@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import JaxprEqn
+from pennylane import GlobalPhase
 from pennylane.exceptions import WireError
 from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Scope, rule, type_of
+from qjit_frontend.quantum.broadcasting import HiddenBatchError
 from qjit_frontend.quantum.circuit import CIRCUIT, Circuit, Settings, current_circuit
 from qjit_frontend.quantum.elements import fast_indexing
 from qjit_frontend.quantum.expansion import Expander, expand, expand_preparation
-from qjit_frontend.quantum.frozen import Frozen
+from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.native import as_gate
 from qjit_frontend.quantum.primitives import Entry, Qubit
 from qjit_frontend.quantum.recorder import is_applied
@@ -56,6 +58,10 @@ def _on_fresh_register(
     settings: Settings = equation.params["settings"]
     function = equation.params["function"]
     comm, values = values[len(function.inputs) :], values[: len(function.inputs)]
+    if scope.order and not settings.has_derivative:
+        scope.b.op(
+            "quantum.sampled", values, what="A QNode with diff_method=None has no derivative"
+        )
     alloc = scope.b.op(
         "quantum.alloc",
         comm,
@@ -96,9 +102,7 @@ def _lane_for(scope: Scope, size: int, what: str) -> SSAValue:
     circuit = current_circuit()
     if circuit.settings.batch != size:
         message = f"{what} has a parameter with an unexpected leading axis of length {size}"
-        raise scope.refusal(message, ValueError)
-    if scope.register is not circuit.alloc.results[0]:
-        raise scope.refusal(f"{what} cannot broadcast inside a subroutine; use vmap on the QNode")
+        raise scope.refusal(message, ValueError if circuit.settings.batch else HiddenBatchError)
     return circuit.lane
 
 
@@ -199,6 +203,10 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     if not entries:
         return []
     _register(scope)
+    for entry in run.entries:
+        if isinstance(entry.item, GlobalPhase) and not tracers_in(entry.item.wires):
+            for wire in entry.item.wires:  # it does not act on them, but they must exist
+                current_circuit().position(wire, "GlobalPhase", entry.line)
     if all(type(entry.item) is Gate for entry in entries):
         resolver = _Resolver(scope, run.frozen, operands)
         _build_gates(scope, [(resolver.gate(entry), entry.line) for entry in entries])
@@ -248,9 +256,9 @@ def _allocation(scope: Scope, equation: JaxprEqn) -> Values:
     if "restored" not in params:
         circuit.deallocate(params["wires"])
     elif params["restored"] or params["state"] != "zero" or scope.b.block is circuit.start:
-        circuit.allocate(params["wires"], params["restored"])
+        circuit.allocate(params["wires"], params["restored"], scope.b.block is not circuit.start)
     else:
-        raise scope.refusal("Wires allocated in a loop, branch or subroutine need restored=True")
+        raise scope.refusal("Wires allocated in a loop or branch of JAX's need restored=True")
     return []
 
 

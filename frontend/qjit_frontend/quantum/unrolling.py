@@ -18,9 +18,10 @@ from pennylane.tape import QuantumScript
 
 from qjit_frontend.lowering.control import scan_counts, split
 from qjit_frontend.quantum import foreign
+from qjit_frontend.quantum.broadcasting import batch_size
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.quantum.native import as_operator
-from qjit_frontend.quantum.planning import batch_size, record
+from qjit_frontend.quantum.planning import record
 from qjit_frontend.quantum.primitives import End, Start
 from qjit_frontend.quantum.recorder import is_applied
 from qjit_frontend.source import refusal

@@ -88,7 +88,8 @@ define(
 )
 define(
     "quantum.sampled",
-    "(values): another device's samples depend on these, so they must have no derivative.",
+    """(values): these must have no derivative, as another device's samples depend on them, or
+    for the reason `what`.""",
     Effects(reads=ALL, observable=True),
 )
 

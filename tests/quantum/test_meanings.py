@@ -1,0 +1,153 @@
+"""Where PennyLane's meaning is not the obvious one: roots, recipes, allocation and batches."""
+
+from collections import OrderedDict
+
+import numpy as np
+import pennylane as qml
+import pytest
+from pennylane import X, Y, Z
+from pennylane import numpy as pnp
+
+import qjit
+from agreement import assert_same
+from circuits import assert_compiles_unchanged, loop, qnode, scramble
+
+BATCH = np.array([0.3, -1.2, 4.0])
+HAMILTONIAN = qml.dot([0.3, 0.7], [X(0) @ Z(1), Y(0)])
+
+
+def after_scrambling(gates, result=qml.state):
+    def circuit(*arguments):
+        scramble(3)
+        gates(*arguments)
+        return result()
+
+    return circuit
+
+
+def test_fractional_powers_are_principal_roots():
+    def gates(t, z):
+        bases = [
+            *(qml.PhaseShift(t, 0), qml.CRX(t, [0, 1]), qml.adjoint(qml.RY(t, 2))),
+            *(qml.IsingXY(t, [0, 2]), qml.FermionicSWAP(t, [1, 2]), qml.PCPhase(t, 1, [0, 1])),
+            *(qml.evolve(HAMILTONIAN, t), qml.pow(qml.RX(t, 0), 2), qml.Rot(t, 0.3, t, 1)),
+            *(qml.H(0), qml.adjoint(Z(1)), qml.GlobalPhase(t, 0)),
+        ]
+        for base in bases:
+            qml.pow(base, z)
+        qml.pow(qml.PhaseShift(t, 0), 0.5)
+        qml.pow(qml.evolve(HAMILTONIAN, t), 2)
+
+    assert_compiles_unchanged(after_scrambling(gates), 3, 7.9, -0.3)
+
+
+def test_a_trainable_angle_is_scaled_instead():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 0) ** 0.3, lambda: qml.probs(0)), 3)
+    angle = pnp.array(7.9)
+    assert_same(qjit.qjit(circuit)(angle), circuit(angle))
+    assert_same(qjit.qjit(qjit.jacobian(circuit))(7.9), qml.jacobian(circuit)(angle))
+
+
+def test_the_wires_of_a_global_phase_count():
+    circuit = after_scrambling(lambda t: qml.GlobalPhase(t, wires=3))
+    assert_compiles_unchanged(circuit, None, 0.3)
+    with pytest.raises(qml.exceptions.WireError, match="GlobalPhase acts on wire 3"):
+        qjit.qjit(qnode(circuit, 3))(0.3)
+
+
+class Decomposed(qml.operation.Operation):
+    @staticmethod
+    def compute_decomposition(t, wires):
+        return [qml.RX(t, wires[0]), qml.CRY(2 * t, wires)]
+
+
+class InNumPy(qml.operation.Operation):
+    num_params, grad_method = 1, "A"
+    parameter_frequencies = ((1,),)
+
+    @staticmethod
+    def compute_matrix(t):
+        return np.array([[np.cos(t / 2), -np.sin(t / 2)], [np.sin(t / 2), np.cos(t / 2)]])
+
+
+class WithRecipe(InNumPy):
+    grad_recipe = ([[0.7, 1, 0.4], [-0.2, 2, -0.1]],)
+
+
+@pytest.mark.parametrize(
+    "gates",
+    [
+        lambda t: qml.TrotterProduct(HAMILTONIAN, t, n=2, order=2),
+        lambda t: qml.QDrift(HAMILTONIAN, t, n=2, seed=3),
+        lambda t: Decomposed(t, wires=[0, 1]),
+        qjit.subroutine(lambda t: (qml.RX(t, 0), qml.IsingXX(2 * t, [0, 1]))),
+    ],
+)
+def test_broadcasting_in_decompositions_and_subroutines(gates):
+    assert_compiles_unchanged(after_scrambling(gates), 3, BATCH)
+
+
+@pytest.mark.parametrize("kind", [InNumPy, WithRecipe])
+def test_operators_in_numpy_and_their_recipes(kind):
+    def gates(t):
+        kind(2 * t[0], 0)
+        qml.RX(t[0] * t[1], 0)
+        kind(t[2], 1)
+
+    function = after_scrambling(gates, lambda: qml.probs([0, 1]))
+    circuit = qnode(function, 3, diff_method="parameter-shift")
+    found = qjit.qjit(lambda t: (circuit(t), qjit.jacobian(circuit)(t)))(BATCH)
+    assert_same(found, (circuit(BATCH), qml.jacobian(circuit)(pnp.array(BATCH))))
+
+
+def test_no_diff_method_means_no_derivative():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 0), lambda: qml.expval(Z(0))), 3)
+    without = circuit.update(diff_method=None)
+    assert_same(qjit.qjit(qjit.grad(lambda s: s * without(0.3)))(1.0), circuit(0.3))
+    with pytest.raises(qjit.DifferentiableCompileError, match="diff_method=None"):
+        qjit.qjit(qjit.grad(without))(0.3)
+
+
+def leak(angle):
+    with qml.allocate(1) as (spare,):
+        qml.CRY(angle, [0, spare])
+        qml.CZ([spare, 1])
+
+
+def test_wires_that_are_not_restored():
+    looped = after_scrambling(
+        lambda t, n: loop(n, lambda i: leak(t + i)), lambda: qml.density_matrix([0, 1])
+    )
+    assert_compiles_unchanged(looped, 6, 0.4, 3)
+    for wires in (5, None):
+        assert_compiles_unchanged(after_scrambling(leak, qml.probs), wires, 0.4)
+
+
+def test_entropies_of_many_wires():
+    def circuit(t):
+        qml.RY(t, 0)
+        for wire in range(15):
+            qml.CNOT([wire, wire + 1])
+        many = range(15)
+        return qml.purity(many), qml.vn_entropy(many), qml.mutual_info(many, [15])
+
+    chances = np.array([np.cos(0.4), np.sin(0.4)]) ** 2
+    entropy = -chances @ np.log(chances)
+    assert_same(qjit.qjit(qnode(circuit, 16))(0.8), (chances @ chances, entropy, 2 * entropy))
+
+
+def test_snapshots_without_tags_and_with_one_tag_twice():
+    def gates(t):
+        qml.Snapshot()
+        qml.Snapshot("z", qml.expval(Z(0)))
+        qml.RX(t, 0)
+        qml.Snapshot("z", qml.expval(Z(0)))
+
+    snapshots = qml.snapshots(qnode(after_scrambling(gates), 3))
+    assert_same(qjit.qjit(snapshots)(0.3), OrderedDict(snapshots(0.3)))
+
+
+def test_a_tracker_is_told_that_it_sees_nothing():
+    circuit = qnode(qml.state, 1)
+    with qml.Tracker(circuit.device), pytest.warns(UserWarning, match="Tracker does not see"):
+        qjit.qjit(circuit)()
