@@ -8,7 +8,13 @@ from jax.tree_util import PyTreeDef
 from pennylane.queuing import QueuingManager
 from xdsl.dialects.builtin import ModuleOp
 
-from qjit_frontend import classical, derivatives, linalg, quantum  # noqa: F401  (their rules)
+from qjit_frontend import (  # noqa: F401  (their rules)
+    classical,
+    derivatives,
+    linalg,
+    quantum,
+    randomness,
+)
 from qjit_frontend.lowering.engine import Scope, Translation, type_of
 from qjit_frontend.source import refusal
 from qjit_frontend.tracing import Function, capturing, trace_program

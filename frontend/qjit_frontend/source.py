@@ -39,6 +39,24 @@ def line_in(traceback: Any) -> Line | None:
     return None
 
 
+@cache
+def _is_random_file(name: str) -> bool:
+    return name.startswith(os.path.join(sys.modules["jax"].__path__[0], "_src", "random"))
+
+
+def is_in_sampler(traceback: Any) -> bool:
+    """Whether `jax.random` made an equation.
+
+    Only the frames within the equation's own trace count: JAX reuses a trace for other callers.
+    """
+    for code in () if traceback is None else traceback.raw_frames()[0]:
+        if _is_random_file(code.co_filename):
+            return True
+        if code.co_name.startswith("trace_to_jaxpr") or is_user_file(code.co_filename):
+            break
+    return False
+
+
 def current_line() -> Line | None:
     """The innermost line of the user's that is running now."""
     frame: FrameType | None = sys._getframe(1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import random
+from jax import lax, random
 
 import qjit
 from agreement import assert_agree, by_jax
@@ -34,18 +34,98 @@ def test_bits_are_equal(partitionable):
         assert_agree(qjit.qjit(draws)(*arguments), by_jax(draws, *arguments), ulps=0)
 
 
-def test_normal_samples_are_rounded_as_xla_rounds_them():
-    def samples(key):
-        return [random.normal(key, (20_000,), dtype) for dtype in (np.float32, np.float64)]
-
-    is_exact = platform.machine() == "x86_64" and not hasattr(jax.config, "jax_accurate_erf_inv")
-    key = random.key(1)
-    assert_agree(qjit.qjit(samples)(key), jax.jit(samples)(key), ulps=0 if is_exact else 8)
+def assert_same_bits(function, *arguments):
+    """Against XLA with its optimiser, without which it would fuse no products."""
+    compiled = qjit.qjit(function)
+    assert_agree(compiled(*arguments), jax.jit(function)(*arguments), ulps=0)
+    assert "XLA" not in compiled.mlir
 
 
-def test_another_generator_is_refused_by_name():
-    with pytest.raises(qjit.CompileError, match=r"test_random.py:\d+: .*key<rbg>"):
-        qjit.qjit(lambda seed: random.uniform(random.key(seed, impl="rbg")))(1)
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="XLA's bits vary with the CPU")
+
+
+@on_x86
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_samples_are_rounded_as_xla_rounds_them(dtype):
+    def samples(keys, x):
+        fresh, options = iter(keys), {"shape": (4000,), "dtype": dtype}
+        return {
+            "complex": random.normal(next(fresh), (4000,), np.result_type(dtype, 1j)),
+            "scaled": random.uniform(next(fresh), minval=-0.3, maxval=x, **options),
+            "logistic": random.logistic(next(fresh), **options),
+            "lognormal": random.lognormal(next(fresh), 0.7, **options),
+            "truncated": random.truncated_normal(next(fresh), -0.7, x, **options),
+            "weibull": random.weibull_min(next(fresh), 1.3, x, **options),
+            "wald": random.wald(next(fresh), x, **options),
+            "mapped": jax.vmap(partial(random.gumbel, dtype=dtype))(random.split(next(fresh), 99)),
+            "looped": lax.map(partial(random.laplace, dtype=dtype), random.split(next(fresh), 99)),
+        }
+
+    assert_same_bits(samples, list(random.split(random.key(1), 9)), dtype(1.7))
+
+
+@on_x86
+def test_rejection_samplers_accept_the_same_proposals():
+    def samples(keys, x, weights):
+        return {
+            "gamma": random.gamma(keys[0], x, (2000,), np.float32),  # many underflow
+            "loggamma": random.loggamma(keys[1], 2.5, (2000,)),
+            "poisson": random.poisson(keys[2], x * 1e8, (2000,)),
+            "choice": random.choice(keys[3], weights.size, (20_000,), p=weights),
+        }
+
+    weights = np.linspace(1, 2, 5000, dtype=np.float32)
+    assert_same_bits(samples, list(random.split(random.key(2), 4)), np.float32(0.02), weights)
+
+
+def test_derivatives_pass_through_samplers():
+    def loss(x):
+        key = random.key(4)
+        draws = random.weibull_min(key, x, x, (9,)) + random.truncated_normal(key, -x, x, (9,))
+        return jnp.sum(draws * random.pareto(key, x, (9,)))
+
+    found = qjit.qjit(lambda x: (qjit.grad(loss)(x), qjit.hessian(loss)(x)))(1.7)
+    assert_agree(found, by_jax(lambda x: (jax.grad(loss)(x), jax.hessian(loss)(x)), 1.7))
+
+
+def test_arithmetic_that_a_sampler_traced_first_stays_ordinary():
+    qjit.qjit(lambda key: random.maxwell(key, (5,)))(random.key(0))
+    compiled = qjit.qjit(lambda x: jnp.linalg.norm(x, axis=-1))
+    compiled(np.ones((5, 3)))
+    assert "math.fma" not in compiled.mlir
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg", "philox2x32", "philox4x32", "threefry4x32"])
+def test_other_generators(impl):
+    # As floats, the halves of these keys would be NaNs and zeros of both signs.
+    words = np.array([[1, 0x7FF00000, 0, 1 << 31], [2, 0x7FF00000, 0, 0]], np.uint32)
+    size = random.key_data(random.key(0, impl=impl)).size
+    known = random.wrap_key_data(words[:, :size], impl=impl)
+
+    def samples(seed, given):
+        made = random.split(random.key(seed, impl=impl), 3)
+        return {
+            "keys": [made, known[0], known[1], given[seed % 2], given == known[0]],
+            "folded": jax.vmap(random.fold_in, (0, None))(given, 5),
+            "bits": jax.vmap(lambda key: random.bits(key, (3,), np.uint64))(made),
+        }
+
+    compiled, arguments = qjit.qjit(samples), (np.int64(2**40 + 7), known)
+    found = compiled(*arguments)
+    assert found["folded"].dtype == known.dtype
+    assert_agree(found, by_jax(samples, *arguments))
+    assert "XLA" not in compiled.mlir
+
+
+def test_xla_s_own_generators():
+    def samples(state):
+        threefry = lax.RandomAlgorithm.RNG_THREE_FRY
+        return lax.rng_bit_generator(state, (9,), "u1"), lax.rng_bit_generator(
+            state, (3, 5), "u4", threefry
+        )
+
+    state = np.array([5, 2**64 - 2], np.uint64)  # the counter carries
+    assert_agree(qjit.qjit(samples)(state), by_jax(samples, state))
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="older samplers draw one stream")

@@ -88,7 +88,7 @@ def _convert_element_type(scope: Scope, equation: Equation, array: SSAValue) -> 
     return convert(scope.b, array, source, target)
 
 
-@rule("bitcast_convert_type", "random_wrap", "random_unwrap")
+@rule("bitcast_convert_type")
 def _bitcast_convert_type(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     """Between sizes, the narrow side has one more axis, with the low bits first."""
     b, shape = scope.b, equation.outvars[0].aval.shape

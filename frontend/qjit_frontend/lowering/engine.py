@@ -1,13 +1,15 @@
 """Translates a jaxpr to MLIR, one equation at a time, by the rules in `RULES`.
 
-A value of rank 0 becomes a scalar, and any other a tensor. A random key is one 64-bit element,
-with the bytes of its `key_data`, so that arrays of keys need no rules of their own.
+A value of rank 0 becomes a scalar, and any other a tensor. A random key is one element with
+the bytes of its `key_data`, so that arrays of keys need no rules of their own.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import jax
@@ -18,13 +20,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
 import qjit_passes.dialects  # noqa: F401  (declares the ops)
-from qjit_frontend.source import line_in, refusal, with_line
+from qjit_frontend.source import is_in_sampler, line_in, refusal, with_line
 from qjit_frontend.tracing import Function, trace
-from qjit_passes.ir.attributes import Line, location
+from qjit_passes.ir.attributes import Line, constant_value, location
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import elementwise
 from qjit_passes.ir.module import Functions
-from qjit_passes.ir.types import element_type, is_inexact, value_type
+from qjit_passes.ir.types import F64, element_type, is_inexact, value_type
 from qjit_runtime.errors import CompileError
 
 Equation: TypeAlias = Any
@@ -36,6 +38,12 @@ Rule = Callable[..., SSAValue | Values]
 RULES: dict[str, Rule] = {}
 ANY_OTHER = "*"
 """The key of the rule for primitives that have none of their own."""
+
+SAMPLER_RULES: dict[str, Rule] = {}
+"""The rules that take precedence within `jax.random`, whose every bit must be XLA's."""
+
+# By the number of words. No other element is as wide as a complex number; it is only ever moved.
+_KEY_DTYPES = {(1,): np.uint32, (2,): np.uint64, (4,): np.complex128}
 
 
 def rule(*primitives: str) -> Callable[[Rule], Rule]:
@@ -53,14 +61,20 @@ def is_key(aval: Any) -> bool:
     return not isinstance(dtype, np.dtype) and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
+def generator_of(aval: Any) -> Any:
+    """The `PRNGImpl` of a type of keys."""
+    return aval.dtype._impl
+
+
 def stored_dtype(aval: Any) -> np.dtype:
     """The dtype that holds a value's elements in a compiled program."""
     if not hasattr(aval, "dtype") or hasattr(aval, "inner_aval"):
         raise CompileError(f"Values of the type {aval} are not supported; use arrays")
     if is_key(aval):
-        if str(aval.dtype) != "key<fry>":
-            raise CompileError(f"Keys of the type {aval.dtype} are not supported; use threefry2x32")
-        return np.dtype(np.uint64)
+        shape = generator_of(aval).key_shape
+        if shape not in _KEY_DTYPES:
+            raise CompileError(f"Keys of the type {aval.dtype} must have 1, 2 or 4 words")
+        return np.dtype(_KEY_DTYPES[shape])
     return np.dtype(bool) if aval.dtype == jax.dtypes.float0 else aval.dtype
 
 
@@ -78,7 +92,7 @@ def from_stored(data: np.ndarray, aval: Any) -> Any:
     """Undoes `to_stored`."""
     if is_key(aval):
         words: Any = data.reshape(*aval.shape, 1).view(np.uint32)
-        return jax.random.wrap_key_data(words)
+        return jax.random.wrap_key_data(words, impl=generator_of(aval))
     return np.zeros(aval.shape, aval.dtype) if aval.dtype == jax.dtypes.float0 else data
 
 
@@ -104,6 +118,13 @@ def _needed(jaxpr: Any) -> list[tuple[Equation, bool]]:
     return kept[::-1]
 
 
+def _reused(jaxpr: Any) -> set[int]:
+    """The `id`s of the variables that are read more than once."""
+    reads = Counter(id(atom) for equation, _ in _needed(jaxpr) for atom in equation.invars)
+    reads.update(map(id, jaxpr.outvars))
+    return {variable for variable, count in reads.items() if count > 1}
+
+
 @dataclass
 class Translation:
     """What the functions of one program share."""
@@ -115,6 +136,10 @@ class Translation:
     lowered: dict[Hashable, FuncOp] = field(default_factory=dict)
     origins: dict[Any, Any] = field(default_factory=dict)
     """The `Function.origins` of all that has been translated."""
+    sampled: dict[SSAValue, Any] = field(default_factory=dict)
+    """What `SAMPLER_RULES` know of the values that they have made."""
+    reused: set[SSAValue] = field(default_factory=set)
+    """The values of samplers that more than one equation reads."""
 
 
 @dataclass
@@ -128,6 +153,8 @@ class Scope:
     register: SSAValue | None = None
     """The register of the QNode that this code is part of."""
     line: Line | None = None
+    is_sampler: bool = False
+    """Whether this code is part of `jax.random`."""
 
     def refusal(self, message: str, kind: type[Exception] = CompileError) -> Exception:
         """An exception that names the line of the equation being translated."""
@@ -135,9 +162,24 @@ class Scope:
 
     def constant(self, value: Any, aval: Any) -> SSAValue:
         data = to_stored(value, aval)
+        return self.keys(data) if is_key(aval) else self.numbers(data)
+
+    def numbers(self, data: np.ndarray) -> SSAValue:
         if data.ndim:
             return self.b.array(data)
         return self.b.constant(data.item(), element_type(data.dtype))
+
+    def keys(self, data: np.ndarray) -> SSAValue:
+        """Constant keys in their stored form. As floats, those that read as NaN would merge."""
+        if data.dtype.kind != "c":
+            return self.numbers(data)
+
+        def joined(*halves: SSAValue) -> SSAValue:
+            parts = [self.b.value("arith.bitcast", [half], F64) for half in halves]
+            return self.b.value("complex.create", parts, element_type(data.dtype))
+
+        halves = [self.numbers(half.view(np.uint64)) for half in (data.real, data.imag)]
+        return elementwise(self.b, joined, *halves)
 
     def run(self, function: Function | Any, operands: Values) -> list[SSAValue]:
         """Translates a `Function` or a jaxpr in line."""
@@ -161,18 +203,35 @@ class Scope:
 
         self.translation.origins.update(function.origins)
         outer = self.line, self.b.location
+        reused = cache(partial(_reused, jaxpr))
+
+        def note_reuse(variables: Sequence[Any]) -> None:
+            self.translation.reused.update(known[v] for v in variables if id(v) in reused())
+
+        if self.is_sampler:
+            note_reuse(function.inputs)
         for equation, is_differentiated in _needed(jaxpr):
             self._locate(equation, outer[0])
+            scope = self
+            if not self.is_sampler and is_in_sampler(equation.source_info.traceback):
+                scope = self._for_sampler([read(atom) for atom in equation.invars])
             try:
-                if is_differentiated or not self.order:
-                    results = self._apply(equation, read)
+                if is_differentiated or not scope.order:
+                    results = scope._apply(equation, read)
                 else:  # as in softmax's maximum: with constant operands it needs no rules
-                    results = replace(self, order=0)._apply(equation, read_stopped)
+                    results = replace(scope, order=0)._apply(equation, read_stopped)
             except CompileError as error:
                 raise with_line(error, self.line) from error.__cause__
             known.update(zip(equation.outvars, results, strict=True))
+            if scope.is_sampler:
+                note_reuse(equation.outvars)
         self.line, self.b.location = outer
         return [read(atom) for atom in jaxpr.outvars]
+
+    def _for_sampler(self, operands: Values) -> Scope:
+        """Most draws depend on keys and constants alone, and so need no derivatives."""
+        varies = any(is_inexact(x) and constant_value(x) is None for x in operands)
+        return replace(self, is_sampler=True, order=self.order if varies else 0)
 
     def _locate(self, equation: Equation, fallback: Line | None) -> None:
         self.line = line_in(equation.source_info.traceback) or fallback
@@ -184,7 +243,8 @@ class Scope:
         types = [type_of(aval) for aval in avals]
         if avals and not equation.effects and all(0 in aval.shape for aval in avals):
             return [self.b.value("tensor.empty", (), type) for type in types]
-        lower = RULES.get(equation.primitive.name) or RULES[ANY_OTHER]
+        name = equation.primitive.name
+        lower = (self.is_sampler and SAMPLER_RULES.get(name)) or RULES.get(name) or RULES[ANY_OTHER]
         results = lower(self, equation, *map(read, equation.invars))
         return [results] if isinstance(results, SSAValue) else results
 
@@ -205,14 +265,15 @@ class Scope:
         """A function that returns `body(scope, *arguments)`; only one is made for each key."""
         order = self.order if order is None else order
         lowered = self.translation.lowered
-        if key is not None and (key, order) in lowered:
-            return lowered[key, order]
+        entry = key, order, self.is_sampler
+        if key is not None and entry in lowered:
+            return lowered[entry]
 
         def build(b: Builder, *values: SSAValue) -> Values:
             b.location = b.function.location = self.b.location
             return body(replace(self, b=b, order=order, register=None), *values)
 
-        function = lowered[key, order] = self.translation.functions.build(name, arguments, build)
+        function = lowered[entry] = self.translation.functions.build(name, arguments, build)
         return function
 
     def outline(self, function: Function, order: int | None = None) -> FuncOp:

@@ -10,6 +10,7 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
+import numpy as np
 from jax import lax
 from xdsl.ir import SSAValue
 
@@ -23,7 +24,7 @@ from qjit_frontend.lowering.reductions import apply_scalar_function
 from qjit_frontend.tracing import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import element_of, is_inexact, shape_of, size_of
+from qjit_passes.ir.types import dtype_of, is_inexact, shape_of, size_of
 
 
 def _clamp(index: Index, last: int) -> Index:
@@ -107,7 +108,7 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
     )
     filler = None
     if fills and is_key(aval):
-        filler = b.constant(-1, element_of(array))
+        filler = scope.keys(np.full(16, 255, np.uint8).view(dtype_of(array))[0, ...])
     elif fills:
         filler = scope.constant(params["fill_value"], aval.update(shape=()))
 

@@ -92,6 +92,7 @@ _ROWS: dict[str, tuple[Formula | Linear | None, ...]] = {
     "arith.subf complex.sub": (_same, _negated),
     "arith.negf complex.neg": (_negated,),
     "arith.mulf complex.mul": (lambda t, p: t * p.y, lambda t, p: t * p.x),
+    "math.fma": (lambda t, p: t * p.y, lambda t, p: t * p.x, _same),
     "arith.divf complex.div": (lambda t, p: t / p.y, lambda t, p: -t * p.out / p.y),
     "arith.minimumf arith.maximumf": _EXTREMUM,
     "arith.select": (None, lambda t, p: p.x.select(t, 0), lambda t, p: p.x.select(0, t)),

@@ -27,7 +27,8 @@ define(
     _call,
     ("index", "what"),
 )
-define("runtime.math", "(scalars) -> f64: the pure C function `symbol`.", PURE, ("symbol",))
+define("runtime.math", "(scalars) -> float: the pure C function `symbol`.", PURE, ("symbol",))
+define("runtime.estimate_rsqrt", "(float) -> float: the x86 estimate of 1/sqrt.", PURE)
 define(
     "runtime.assert",
     "(i1): stops the call with the message `what` unless the operand is true.",

@@ -11,8 +11,8 @@ _SCALAR_OPS = {
         xori shli shrsi shrui addf subf mulf divf negf minimumf maximumf cmpi cmpf select bitcast
         index_cast fptosi fptoui sitofp uitofp extf truncf extsi extui trunci""",
     "math": """absf absi acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh ctlz
-        ctpop erf exp exp2 expm1 floor log log1p log2 powf round roundeven rsqrt sin sinh sqrt tan
-        tanh trunc""",
+        ctpop erf exp exp2 expm1 floor fma log log1p log2 powf round roundeven rsqrt sin sinh sqrt
+        tan tanh trunc""",
     "complex": """constant create re im conj neg add sub mul div abs exp log pow sqrt sin cos tan
         tanh""",
 }

@@ -80,6 +80,25 @@ def _libm(name: str, x: Term, *others: Term) -> Term:
     return call_pure(name + "f" * (x.type == "float"), x.type, x, *others)
 
 
+def estimate_rsqrt(x: Term) -> Term:
+    """x86's instruction for one number, in each lane. Those for vectors differ by their width."""
+    if x.type == "float":
+        short, name, rest = "<4 x float>", "sse.rsqrt.ss", ""
+    else:
+        short, name, rest = "<2 x double>", "avx512.rsqrt14.pd.128", ", <2 x double> poison, i8 -1"
+    assign, whole = x.code.assign, vector_type(x.type, x.lanes)
+    result = "poison"
+    for lane in range(x.lanes):
+        number = assign(f"extractelement {x}, i64 {lane}") if x.lanes > 1 else x.text
+        given = assign(f"insertelement {short} zeroinitializer, {x.type} {number}, i64 0")
+        found = assign(f"call {short} @llvm.x86.{name}({short} {given}{rest})")
+        number = assign(f"extractelement {short} {found}, i64 0")
+        if x.lanes == 1:
+            return Term(x.code, x.type, number)
+        result = assign(f"insertelement {whole} {result}, {x.type} {number}, i64 {lane}")
+    return Term(x.code, x.type, result, x.lanes)
+
+
 def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

@@ -58,6 +58,8 @@ enter_formulas(
         "arith.select": Term.select,
         "math.rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
         "math.ctlz": lambda x: x.intrinsic("ctlz", flag="false"),
+        "math.fma": lambda x, y, z: x.intrinsic("fma", y, z),
+        "runtime.estimate_rsqrt": elementary.estimate_rsqrt,
         "gradient.stop": lambda x: x,
         **{op: partial(elementary.apply, name) for op, name in LIBRARY_CALLS.items()},
     }

@@ -2,7 +2,6 @@
 
 import importlib
 import math
-from functools import reduce
 from itertools import zip_longest
 
 import jax
@@ -10,30 +9,25 @@ from xdsl.ir import SSAValue
 
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering.arrays import mapped
-from qjit_frontend.lowering.conversion import bitcast, cast
 from qjit_frontend.lowering.engine import Equation, Scope, rule
+from qjit_frontend.randomness.functions import horner, log1p, numbers
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import F64, dtype_of
-
-
-def _numbers(text: str) -> list[float]:
-    return [float(word) for word in text.split()]
-
+from qjit_passes.ir.types import dtype_of
 
 # M. Giles, "Approximating the erfinv function" (2010).
 # By the size of the float: the end of each range of w, its centre, and its polynomial.
 # fmt: off
 _ERF_INV = {
     4: [
-        (5.0, 2.5, _numbers("""
+        (5.0, 2.5, numbers("""
             2.81022636e-08 3.43273939e-07 -3.5233877e-06 -4.39150654e-06 0.00021858087
             -0.00125372503 -0.00417768164 0.246640727 1.50140941""")),
-        (math.inf, 3.0, _numbers("""
+        (math.inf, 3.0, numbers("""
             -0.000200214257 0.000100950558 0.00134934322 -0.00367342844 0.00573950773 -0.0076224613
             0.00943887047 1.00167406 2.83297682""")),
     ],
     8: [
-        (6.25, 3.125, _numbers("""
+        (6.25, 3.125, numbers("""
             -3.64441206401782e-21 -1.6850591381820166e-19 1.28584807152564e-18
             1.1157877678025181e-17 -1.333171662854621e-16 2.0972767875968562e-17
             6.637638134358324e-15 -4.054566272975207e-14 -8.151934197605472e-14
@@ -42,14 +36,14 @@ _ERF_INV = {
             4.2347877827932404e-07 -1.3654692000834679e-06 -1.3882523362786469e-05
             0.00018673420803405714 -0.000740702534166267 -0.006033670871430149 0.24015818242558962
             1.6536545626831027""")),
-        (16.0, 3.25, _numbers("""
+        (16.0, 3.25, numbers("""
             2.2137376921775787e-09 9.075656193888539e-08 -2.7517406297064545e-07
             1.8239629214389228e-08 1.5027403968909828e-06 -4.013867526981546e-06
             2.9234449089955446e-06 1.2475304481671779e-05 -4.7318229009055734e-05
             6.828485145957318e-05 2.4031110387097894e-05 -0.0003550375203628475
             0.0009532893797373805 -0.0016882755560235047 0.002491442096107851 -0.003751208507569241
             0.005370914553590064 1.0052589676941592 3.0838856104922208""")),
-        (math.inf, 5.0, _numbers("""
+        (math.inf, 5.0, numbers("""
             -2.7109920616438573e-11 -2.555641816996525e-10 1.5076572693500548e-09
             -3.789465440126737e-09 7.61570120807834e-09 -1.496002662714924e-08 2.914795345090108e-08
             -6.771199775845234e-08 2.2900482228026655e-07 -9.9298272942317e-07 4.526062597223154e-06
@@ -57,55 +51,12 @@ _ERF_INV = {
             -0.00013871931833623122 1.0103004648645344 4.849906401408584""")),
     ],
 }
-# Cephes's rational approximation of log1p near 0: numerator and denominator.
-_LOG1P = (
-    _numbers("""
-        4.5270000862445199635215e-5 4.9854102823193375972212e-1 6.5787325942061044846969
-        29.911919328553073277375 60.949667980987787057556 57.112963590585538103336
-        20.039553499201281259648"""),
-    _numbers("""
-        1 15.062909083469192043167 83.047565967967209469434 221.76239823732856465394
-        309.09872225312059774938 216.42788614495947685003 60.118660497603843919306"""),
-)
-_LOG = _numbers("""
-    7.0376836292e-2 -1.1514610310e-1 1.1676998740e-1 -1.2420140846e-1 1.4249322787e-1
-    -1.6668057665e-1 2.0000714765e-1 -2.4999993993e-1 3.3333331174e-1""")
 # fmt: on
-
-
-def _log_of_xla(x: Scalar) -> Scalar:
-    """In single precision this is Cephes's `logf`, here for numbers that are not subnormal."""
-    if x.type == F64:
-        return x.op("runtime.math", symbol="log")
-    bits = bitcast(x, "i4")
-    mantissa = bitcast((bits & 0x007FFFFF) | 0x3F000000, "f4")
-    is_low = mantissa < math.sqrt(0.5)
-    exponent = cast(bits.op("arith.shrui", 23) - 126, "i4", "f4") - is_low.select(x.like(1), 0)
-    t = (mantissa - 1) + is_low.select(mantissa, 0)
-    square = t * t
-    cube = square * t
-    high, middle, low = ((t * _LOG[k] + _LOG[k + 1]) * t + _LOG[k + 2] for k in (0, 3, 6))
-    tail = ((high * cube + middle) * cube + low) * cube + _rounded(exponent * -2.12194440e-4)
-    total = (t - 0.5 * square) + tail + exponent * 0.693359375
-    return (x > 0).select(total, math.nan)
-
-
-def _rounded(product: Scalar) -> Scalar:
-    """Keeps a product from being fused with the sum that it is part of."""
-    return (product.op("math.absf") > 0).select(product, 0)
-
-
-def _log1p_of_xla(x: Scalar) -> Scalar:
-    """Rounds as XLA's does, which the C library's own would not."""
-    above, below = (reduce(lambda p, c: p * x + c, row[1:], x.like(row[0])) for row in _LOG1P)
-    square = x * x
-    near = x + (_rounded(x * square * (above / below)) - 0.5 * square)
-    return (x.op("math.absf") < math.sqrt(2) - 1).select(near, _log_of_xla(x + 1))
 
 
 def _erf_inv(x: Scalar) -> Scalar:
     ends, centres, polynomials = zip(*_ERF_INV[dtype_of(x.type).itemsize], strict=True)
-    w = -_log1p_of_xla(x * -x)
+    w = -log1p(x * -x)
     tests = [w < end for end in ends[:-1]]
 
     def by_range(*choices: float) -> Scalar:
@@ -115,10 +66,8 @@ def _erf_inv(x: Scalar) -> Scalar:
         return chosen
 
     t = tests[0].select(w, w.apply("sqrt")) - by_range(*centres)
-    highest, *rest = reversed(list(zip_longest(*map(reversed, polynomials), fillvalue=0.0)))
-    total = by_range(*highest)
-    for coefficients in rest:
-        total = by_range(*coefficients) + total * t
+    rising = zip_longest(*map(reversed, polynomials), fillvalue=0.0)
+    total = horner(t, [by_range(*coefficients) for coefficients in rising][::-1])
     return x * x.op("math.absf").equals(1).select(math.inf, total)
 
 
