@@ -114,6 +114,19 @@ def test_custom_rules_are_honoured_at_second_order(f):
     assert_same(qjit.qjit(lambda x: all_of(qjit, x))(X), jax.jit(lambda x: all_of(jax, x))(X))
 
 
+@pytest.mark.parametrize("symmetrize", [False, True])
+def test_rules_that_assume_a_symmetric_matrix(symmetrize):
+    def f(x):
+        matrix = jnp.sin(jnp.outer(x, x[::-1] + 1)) + jnp.diag(3 + jnp.arange(3.0))
+        factor = jnp.linalg.cholesky(matrix, symmetrize_input=symmetrize)
+        values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=symmetrize)
+        return jnp.sum(factor**3) + X @ vectors**2 @ values
+
+    ours = qjit.qjit(qjit.grad(backwards(qjit, f)))
+    assert_same(ours(X), jax.jit(jax.grad(backwards(jax, f)))(X))
+    assert ("user_rule" in ours.mlir) != symmetrize
+
+
 def test_a_checkpoint_differentiates_the_outcome_that_it_measured():
     @qml.qnode(qml.device("lightning.qubit", wires=1))
     def coin(x):

@@ -8,6 +8,7 @@ whose implementation is no guide to their derivative. The one equation is bound 
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -21,6 +22,7 @@ from qjit_frontend.lowering.engine import Equation, Rule, Scope, type_of
 from qjit_frontend.tracing import Function, abstract, rebind, trace, variable_of
 from qjit_passes.ir.attributes import Symbol, set_attributes
 from qjit_passes.ir.builder import Values
+from qjit_passes.ir.types import is_array, kind_of, shape_of
 
 
 class _Rules:
@@ -158,11 +160,12 @@ def call_with_rules(
         return [results] if isinstance(results, SSAValue) else results
 
     name = equation.primitive.name
-    key = _key(equation, wrt)
+    is_exact = _is_from_jax(equation) and _is_symmetric_if_need_be(scope, equation, operands)
+    key = _key(equation, wrt, is_exact)
     function = scope.define(name, [type_of(aval) for aval in avals], body, key=key)
     if "wrt" not in function.attributes:
         set_attributes(function, wrt=wrt, of=of)
-        if not _is_from_jax(equation):
+        if not is_exact:
             set_attributes(function, user_rule=True)
         rules = _Rules(
             name,
@@ -174,8 +177,9 @@ def call_with_rules(
         )
         is_custom_vjp = name == "custom_vjp_call"
         jvp = rules.jvp_by_transposing if is_custom_vjp else rules.jvp
-        _attach(scope, function, "jvp", jvp, adapt)
-        _attach(scope, function, "vjp", rules.vjp, adapt)
+        inner = replace(scope, is_rule=_is_from_jax(equation))
+        _attach(inner, function, "jvp", jvp, adapt)
+        _attach(inner, function, "vjp", rules.vjp, adapt)
     return scope.b.call(function, operands)
 
 
@@ -198,9 +202,27 @@ def _is_from_jax(equation: Equation) -> bool:
     return body is None or (file or "").startswith(os.path.join(jax.__path__[0], ""))
 
 
-def _key(equation: Equation, wrt: Positions) -> Any:
+def _is_symmetric_if_need_be(scope: Scope, equation: Equation, operands: Values) -> bool:
+    """Some rules are true derivatives only along symmetric matrices, as `(x + x.T) / 2` is."""
+    if equation.primitive.name not in ("cholesky", "eigh") or scope.is_rule:
+        return True
+    half = scope.made_by(operands[0], "div")
+    total = half and not is_array(half[1][1]) and scope.made_by(half[1][0], "add")
+    if not total:
+        return False
+    matrix, mirrored = total[1]
+    conjugate = scope.made_by(mirrored, "conj")
+    swap = scope.made_by(conjugate[1][0] if conjugate else mirrored, "transpose")
+    if not swap or swap[1][0] is not matrix or (kind_of(matrix) == "complex") != bool(conjugate):
+        return False
+    *batch, row, column = range(len(shape_of(matrix)))
+    return tuple(swap[0].params["permutation"]) == (*batch, column, row)
+
+
+def _key(equation: Equation, *variant: Any) -> Any:
     """Equations that are the same but for their operands share one function."""
-    key = (equation.primitive, *equation.params.items(), *(a.aval for a in equation.invars), wrt)
+    avals = (atom.aval for atom in equation.invars)
+    key = (equation.primitive, *equation.params.items(), *avals, *variant)
     try:
         hash(key)
     except TypeError:

@@ -140,6 +140,8 @@ class Translation:
     """What `SAMPLER_RULES` know of the values that they have made."""
     reused: set[SSAValue] = field(default_factory=set)
     """The values of samplers that more than one equation reads."""
+    makers: dict[SSAValue, tuple[Equation, Values]] = field(default_factory=dict)
+    """The equation that made each value, with its operands."""
 
 
 @dataclass
@@ -155,6 +157,13 @@ class Scope:
     line: Line | None = None
     is_sampler: bool = False
     """Whether this code is part of `jax.random`."""
+    is_rule: bool = False
+    """Whether this code is part of one of JAX's own derivative rules."""
+
+    def made_by(self, value: SSAValue, *primitives: str) -> tuple[Equation, Values] | None:
+        """The equation that made a value, with its operands, if it is one of these primitives."""
+        found = self.translation.makers.get(value)
+        return found if found and found[0].primitive.name in primitives else None
 
     def refusal(self, message: str, kind: type[Exception] = CompileError) -> Exception:
         """An exception that names the line of the equation being translated."""
@@ -245,8 +254,13 @@ class Scope:
             return [self.b.value("tensor.empty", (), type) for type in types]
         name = equation.primitive.name
         lower = (self.is_sampler and SAMPLER_RULES.get(name)) or RULES.get(name) or RULES[ANY_OTHER]
-        results = lower(self, equation, *map(read, equation.invars))
-        return [results] if isinstance(results, SSAValue) else results
+        operands = [*map(read, equation.invars)]
+        results = lower(self, equation, *operands)
+        if not isinstance(results, SSAValue):
+            return results
+        if results not in operands:
+            self.translation.makers[results] = equation, operands
+        return [results]
 
     def inline(
         self, function: Callable[..., Any], avals: Sequence[Any], operands: Values

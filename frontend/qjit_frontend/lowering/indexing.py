@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from xdsl.ir import SSAValue
 
-from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, element, mapped, read_window, write_window
 from qjit_frontend.lowering.conversion import to_index
@@ -139,7 +138,7 @@ def _combiner(scope: Scope, equation: Equation) -> Callable[[SSAValue, SSAValue]
     return lambda old, new: apply_scalar_function(scope, function, [old, new])[0]
 
 
-def _scatter(
+def scatter(
     scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue, updates: SSAValue
 ) -> SSAValue:
     """Updates the windows in order, so the last of several writes to an element stays."""
@@ -186,16 +185,5 @@ def _scatter(
     return arrays.repeat(b, math.prod(rows), [array], update)[0]
 
 
-def _scatter_extreme(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:
-    """JAX shares a derivative equally among all the values that tie, by a rule on whole arrays.
-
-    With one window only two can tie, which `min` and `max` already treat so.
-    """
-    is_single = math.prod(shape_of(operands[1])[:-1]) == 1
-    return (_scatter if is_single else rules_from_jax(_scatter))(scope, equation, *operands)
-
-
-RULES["scatter"] = _scatter
-for _dash in "-_":
-    rule(*(f"scatter{_dash}{name}" for name in ("add", "sub", "mul")))(_scatter)
-    rule(f"scatter{_dash}min", f"scatter{_dash}max")(_scatter_extreme)
+RULES["scatter"] = scatter
+rule(*(f"scatter{dash}{name}" for dash in "-_" for name in ("add", "sub", "mul")))(scatter)

@@ -11,5 +11,6 @@ from qjit_frontend.lowering import (  # noqa: F401
     shapes,
     sorting,
     special,
+    touched,
     windows,
 )
