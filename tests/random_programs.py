@@ -57,6 +57,12 @@ def _simple(rng):
     def accept(t, proposed, v):
         return jax.lax.cond((t.n + k) % 2, lambda: proposed, lambda: v)
 
+    def tried(t, proposed, v):
+        return jnp.where(proposed[at(t)] > v[k] + w, proposed, v)
+
+    def few(t):
+        return jnp.array([at(t), k, at(t, t.n % 2)])
+
     def exchange(t, _):
         kept, swapped = (t.a.at[at(t)].set(t.s), t.b), (t.b, getattr(t, p))
         a, b = jax.lax.cond((t.n + k) % 2, lambda: kept, lambda: swapped)
@@ -76,6 +82,10 @@ def _simple(rng):
         lambda t, x, y, z: x.at[k].add(w * t.s),
         lambda t, x, y, z: accept(t, x.at[at(t)].set(y[k]), x),
         lambda t, x, y, z: swap(x, at(t), at(t, 7)),
+        lambda t, x, y, z: tried(t, swap(x, at(t), at(t, 2)).at[k].multiply(t.s), x),
+        lambda t, x, y, z: jnp.where(y > w, x.at[k].add(t.s), x.at[few(t)].add(y[:3])),
+        lambda t, x, y, z: x.at[few(t)].max(y[:3] + w).at[at(t)].divide(2 + jnp.cos(z[k])),
+        lambda t, x, y, z: jax.nn.relu(x + w) * jax.nn.softplus(y) / 2,
         lambda t, x, y, z: x.reshape(5, -1).at[t.n % 5].set(jnp.sin(y[3:11])).reshape(-1),
         lambda t, x, y, z: x.at[2:5].set(jnp.sin(jax.lax.dynamic_slice(x, [at(t)], [3])) * t.s),
         lambda t, x, y, z: jnp.roll(x, k) * jnp.cos(y[::-1]),

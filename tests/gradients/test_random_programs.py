@@ -16,11 +16,19 @@ from qjit_frontend.capture import capture
 from qjit_passes.pipeline import PASSES
 from random_programs import SIZE, program
 
-COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 12))
+COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 16))
 
 
-def derivatives(f, grad, jvp, x, s, n, direction, second):
+def derivatives(f, lib, x, s, n, direction, second):
     """The gradient, a directional derivative, and one way to a Hessian-vector product."""
+    grad, jvp = lib.grad, lib.jvp
+    jacobian = qjit.jacobian if lib is qjit else jax.jacfwd
+
+    def in_a_plane(u):
+        return x + u[0] * direction, s * u[1]
+
+    def tall(u):
+        return f(*in_a_plane(u), n) * jax.numpy.arange(9)
 
     def slope(x, s):
         return grad(lambda x, s: f(x, s, n), argnums=(0, 1))(x, s)
@@ -33,19 +41,23 @@ def derivatives(f, grad, jvp, x, s, n, direction, second):
         lambda: grad(lambda x, s: slope(x, s)[0] @ direction, argnums=(0, 1))(x, s),
         lambda: grad(along, argnums=(0, 1))(x, s),
         lambda: jvp(along, (x, s), (x, s)),
+        lambda: jacobian(lambda u: slope(*in_a_plane(u)))(x[:2]),
+        lambda: jacobian(jacobian(tall))(x[:2]),
+        lambda: jacobian(tall)(x[:2]),
+        lambda: jvp(jacobian(tall), (x[:2],), (x[2:4],)),
     ]
-    return slope(x, s), products[second]()
+    return slope(x, s), products[second % len(products)]()
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_derivatives_match_jax(seed):
     x, direction = jax.numpy.asarray(np.random.default_rng(seed).uniform(-1, 1, (2, SIZE)))
     ours, theirs = program(seed, ours=True), program(seed, ours=False)
-    compiled = qjit.qjit(lambda *xs: derivatives(ours, qjit.grad, qjit.jvp, *xs, seed % 4))
+    compiled = qjit.qjit(lambda *xs: derivatives(ours, qjit, *xs, seed))
     before = qjit.debug.memory_stats()
     for n in (1, 6):  # opposite in each bit that a branch tests
         with jax.disable_jit():
-            expected = derivatives(theirs, jax.grad, jax.jvp, x, 0.3, n, direction, seed % 4)
+            expected = derivatives(theirs, jax, x, 0.3, n, direction, seed)
         assert_same(compiled(x, 0.3, n, direction), expected, rtol=1e-8, atol=1e-9)
     after = qjit.debug.memory_stats()
     assert after.allocations - before.allocations == after.frees - before.frees
@@ -54,6 +66,8 @@ def test_derivatives_match_jax(seed):
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_every_path_frees_each_allocation_once(seed):
     gradient = qjit.grad(program(seed, ours=True), argnums=(0, 1))
+    if seed % 2:
+        gradient = qjit.jacobian(gradient)
     module = capture(gradient, [np.zeros(SIZE), 0.0, 0], "gradient").module
     for name, run in PASSES.items():
         run(module)

@@ -67,3 +67,23 @@ func.func @next_iteration_is_a_later_use(%v: f64, %j: index, %n: index) -> f64 {
   }
   func.return %r : f64
 }
+
+// CHECK-LABEL: @set(
+// CHECK-SAME: updates = array<i64: 0>
+// CHECK-NEXT: memref.store %v, %x[%i]
+// CHECK-NEXT: func.return{{$}}
+func.func private @set(%x: tensor<4xf64>, %v: f64, %i: index) -> tensor<4xf64> {
+  %a = tensor.insert %v into %x[%i] : tensor<4xf64>
+  func.return %a : tensor<4xf64>
+}
+
+// CHECK-LABEL: @the_caller_copies_what_it_still_needs
+// CHECK: "memref.copy"(%x, %[[COPY:.*]]) :
+// CHECK-NEXT: func.call @set(%[[COPY]], %v, %i)
+// CHECK-NEXT: func.call @set(%[[COPY]], %v, %j)
+// CHECK-NEXT: func.return %[[COPY]]
+func.func @the_caller_copies_what_it_still_needs(%x: tensor<4xf64>, %v: f64, %i: index, %j: index) -> tensor<4xf64> {
+  %a = func.call @set(%x, %v, %i) : (tensor<4xf64>, f64, index) -> tensor<4xf64>
+  %b = func.call @set(%a, %v, %j) : (tensor<4xf64>, f64, index) -> tensor<4xf64>
+  func.return %b : tensor<4xf64>
+}

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import qjit
-from agreement import assert_same, by_jax
+from agreement import assert_agree, assert_same, by_jax
 from qjit_frontend.capture import capture
 from qjit_passes.ir.control import LOOPS, enclosing
 from qjit_passes.ir.generic import Generic
@@ -54,8 +54,79 @@ def scanned(i, a, b):
     return a, b.at[:3].add(outputs)
 
 
+def metropolis(i, a, b):
+    proposed = a.at[i].set(b[i] * a[i + 1]).at[i + 1].add(a[i])
+    accept = proposed[i] * proposed[i + 2] > a[i] * a[i + 2]
+    return jnp.where(accept, proposed, a), jnp.where(a[i] > 0, b, b.at[2:8:2].mul(a[i]))
+
+
+def tried_in_a_branch(i, a, b):
+    proposed = a.reshape(20, 10).at[i].mul(b[i]).ravel()
+    kept = lax.cond(proposed[10 * i] > 0, lambda: a.at[i].mul(a[i + 1]), lambda: proposed)
+    return kept, b.at[i].add(kept[i])
+
+
+def three_ways(i, a, b):
+    proposed = a.at[i].mul(a[2])
+    way = (proposed[i] > 0).astype(int) + (proposed[i] > 0.1)
+    return lax.switch(way, [lambda: proposed, lambda: a.at[3].add(b[i]), lambda: a]), b
+
+
+def either_update(i, a, b):
+    return jnp.where(b[i] > 0, a.at[i].mul(b[i]), a.at[i + 1].add(a[i])), b
+
+
+def nested_choices(i, a, b):
+    at = jnp.array([i, 3, i + 4])
+    swapped = a.at[at].add(jnp.sin(a[at[::-1]]))
+    return jnp.where(b[i] < 0.5, jnp.where(swapped[3] > 0.5, swapped, a), a), b
+
+
+def many_chains(i, a, b):
+    def step(chain, site):
+        return jnp.where(chain[site] > 0, chain.at[site].mul(b[site]), chain)
+
+    return jax.vmap(step)(a.reshape(4, 50), i * jnp.arange(4)).ravel(), b
+
+
+def quotient(i, a, b):
+    return a.at[i].divide(2 + b[i]), b.at[i + 1].power(2.0)
+
+
+def several_records(i, a, b):
+    at = jnp.array([i, 2, i, 300, 2 * i])
+    return a.at[at].max(b[jnp.array([1, i, 1, 0, 4])]), b.at[at[:3]].min(
+        jnp.array([a[i], b[2], 0.3])
+    )
+
+
+def barrier(step):
+    """The step, inside two subroutines when it is ours."""
+    outer = qjit.subroutine(lambda *values: inner(*values), inline=False)
+    inner = qjit.subroutine(step)
+    outer.__name__ = f"{step.__name__}_in_a_subroutine"
+    return outer
+
+
+@qjit.subroutine
+def difference(first, second, i):
+    return jnp.sum(jnp.sin(lax.dynamic_slice(first, [i], [3])) * second[i + 1])
+
+
+def read_by_a_subroutine(i, a, b):
+    return a.at[i + 1].set(difference(a, a, i)), b.at[i].mul(difference(a, b, 2 * i))
+
+
+@qjit.subroutine
+def passes_one_on(i, a, b):
+    return a.reshape(20, 10).at[i, 3].mul(b[i]).ravel(), b
+
+
 STEPS = [scatter, window, conditional, conditional_swap, proposal, record, scanned]
-STEPS += [old_value_read_after_the_new]
+STEPS += [old_value_read_after_the_new, read_by_a_subroutine, passes_one_on]
+STEPS += [metropolis, tried_in_a_branch, either_update, nested_choices, many_chains]
+STEPS += [three_ways, quotient, several_records]
+STEPS += map(barrier, [scatter, window, conditional, proposal, scanned, read_by_a_subroutine])
 
 
 def derivatives(lib, step):
@@ -80,20 +151,57 @@ def repeated_ops(functions, function, is_repeated=False):
             yield op
 
 
-@pytest.mark.parametrize("step", STEPS)
-def test_no_iteration_touches_a_whole_array(step):
-    module = capture(derivatives(qjit, step), [X], "derivatives").module
+def most_touched(function):
+    module = capture(function, [X], "function").module
     for run in PASSES.values():
         run(module)
     functions = Functions(module)
-    assert max(map(elements_touched, repeated_ops(functions, next(iter(functions))))) < X.size
+    return max(map(elements_touched, repeated_ops(functions, next(iter(functions)))))
 
 
-def test_the_values_are_those_of_jax():
-    def all_of(lib):
-        return lambda x: [derivatives(lib, step)(x) for step in STEPS]
+@pytest.mark.parametrize("step", STEPS)
+def test_no_iteration_touches_a_whole_array(step):
+    assert most_touched(derivatives(qjit, step)) < X.size
 
-    assert_same(qjit.qjit(all_of(qjit))(X), by_jax(all_of(jax), X))
+
+def test_a_batch_of_branches():
+    def step(i, a):
+        return lax.cond(a[i] > 0, lambda: a.at[i + 1].add(a[i]), lambda: a)
+
+    def chains(x):
+        return jax.vmap(lambda a: lax.fori_loop(0, 9, step, a))(x.reshape(4, 50))
+
+    assert most_touched(chains) < X.size
+    assert_same(qjit.qjit(chains)(X), by_jax(chains, X))
+
+
+def test_updates_of_the_touched_windows_are_those_of_jax():
+    at, rows = jnp.array([7, -1, 7, 500, 199, 3]), jnp.array([4, 0, 4])
+    values = jnp.array([2.0, 3.0, 0.5, 5.0, -1.0, 1.0])
+
+    def extremes(x, y):
+        matrix, tied = x.reshape(50, 4), x[at].at[2].set(x[7])
+        batched = jax.vmap(lambda u, k: u.at[k].max(y[:3]))(x.reshape(2, -1), at.reshape(2, 3) % 9)
+        return [
+            x.at[at].max(tied),
+            x.at[at].min(y - 2, mode="clip"),
+            matrix.at[rows, 1:3].max(y.reshape(3, 2) / 3),
+            matrix.T.at[:, rows].min(y[:3] - 2),
+            batched,
+        ]
+
+    def everything(lib, x, y):
+        slopes = lib.grad(lambda *xs: sum(jnp.sum(u**3) for u in extremes(*xs)), argnums=(0, 1))
+        quotients = [x.at[at].divide(y), x.at[at].divide(y, mode="clip"), (-x).at[at].power(y)]
+        return slopes(x, y), quotients, x.reshape(50, 4).at[rows].divide(y[:3, None])
+
+    found = qjit.qjit(lambda *xs: everything(qjit, *xs))(X, values)
+    assert_agree(found, by_jax(lambda *xs: everything(jax, *xs), X, values))
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_the_values_are_those_of_jax(step):
+    assert_same(qjit.qjit(derivatives(qjit, step))(X), by_jax(derivatives(jax, step), X))
 
 
 def test_a_chain_of_branches_hands_each_allocation_to_the_tape_once():

@@ -1,8 +1,8 @@
 """The `differentiate` stage: each op of the `gradient` dialect becomes a call of ordinary code.
 
 It works on buffers that are already deallocated. Type analysis and activity analysis find what has
-a derivative; `forward` and `reverse` are the engines, and the `*_rules` modules their tables. A
-buffer that the tape keeps is still freed by the program too, until `dedupe-frees`.
+a derivative; `forward`, `linear` and `reverse` are the engines, and the `*_rules` modules their
+tables. A buffer that the tape keeps is still freed by the program too, until `dedupe-frees`.
 """
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +11,8 @@ from xdsl.ir import Operation
 
 from qjit_passes.autodiff import (  # noqa: F401  (they enter their rules)
     forward_rules,
+    linear_generic,
+    linear_rules,
     reverse_control,
     reverse_generic,
     reverse_rules,
@@ -20,7 +22,10 @@ from qjit_passes.autodiff.derived import Derivatives
 from qjit_passes.autodiff.pruning import calls_in, prune
 from qjit_passes.ir.module import Functions, is_public
 
-_RULE_ATTRIBUTES = ("wrt", "of", "jvp", "forward", "backward", "no_jvp", "no_vjp", "user_rule")
+_RULE_ATTRIBUTES = (
+    *("wrt", "of", "jvp", "jvp_early", "jvp_late", "forward", "backward"),
+    *("no_jvp", "no_vjp", "user_rule"),
+)
 
 
 def differentiate(module: ModuleOp) -> None:

@@ -22,7 +22,7 @@ from qjit_passes.ir.control import CONTROL_FLOW, flows
 from qjit_passes.ir.effects import aliased_by, escaping_from, read_by, written_by
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.graphs import reachable
-from qjit_passes.ir.module import Functions, maker, terminator, walk
+from qjit_passes.ir.module import Functions, maker, terminator, updates_of, walk
 from qjit_passes.ir.types import is_buffer, is_handle, is_inexact, is_mutable, is_pointer
 from qjit_passes.memory.aliases import ancestors, may_be_allocation
 from qjit_runtime.errors import DifferentiableCompileError
@@ -73,6 +73,11 @@ def _check_pointers(ops: list[Operation]) -> None:
             raise error_at(op, message, DifferentiableCompileError)
 
 
+def _outcomes(call: Operation) -> list[SSAValue]:
+    """What a call gives its caller: its results, and then the buffers that it updates."""
+    return [*call.results, *(call.operands[i] for i in updates_of(call))]
+
+
 def _adjacency(edges: list[Edge]) -> Callable[[Node], list[Node]]:
     following: dict[Node, list[Node]] = defaultdict(list)
     for source, target in edges:
@@ -118,17 +123,17 @@ class Activity:
         """Whether an op is a call whose derivative follows from its callee's body alone."""
         if op.name != "func.call" or self.is_always_active(op):
             return False
-        return len(op.results) > 1 and "wrt" not in self._functions.callee(op).attributes
+        return len(_outcomes(op)) > 1 and "wrt" not in self._functions.callee(op).attributes
 
     def _summarise(self, function: FuncOp) -> list[tuple[int, int]]:
-        """Pairs of the positions of an argument, and of a result that depends on it."""
+        """Pairs of the positions of an argument, and of an outcome that depends on it."""
         entry = function.body.block
         following = _adjacency(self._edges(function, walk(entry)))
+        results = [*terminator(entry).operands, *(entry.args[i] for i in updates_of(function))]
         pairs = []
         for argument in entry.args:
             start: list[Node] = [argument]
             reached = set(reachable(start, following))
-            results = terminator(entry).operands
             pairs += [(argument.index, i) for i, result in enumerate(results) if result in reached]
         return pairs
 
@@ -146,9 +151,9 @@ class Activity:
         edges: list[Edge] = []
         for op in ops:
             if self._is_transparent(op):
-                pairs = self._summary(self._functions.callee(op))
-                edges += [(op.operands[i], op.results[j]) for i, j in pairs]
-                edges += [edge for edge in _dependencies(op) if edge[1] not in op.results]
+                pairs, outcomes = self._summary(self._functions.callee(op)), _outcomes(op)
+                edges += [(op.operands[i], outcomes[j]) for i, j in pairs]
+                edges += [edge for edge in _dependencies(op) if edge[1] not in outcomes]
             else:
                 edges += _dependencies(op)
             for first, second in _same_memory(op):
@@ -160,11 +165,12 @@ class Activity:
     ) -> set[SSAValue]:
         """The active values, where the arguments in `wrt` vary and the results in `of` matter.
 
-        A handle in `wrt` is both varied and useful, as is every tape.
+        A handle or an updated buffer in `wrt` is both varied and useful, as is every tape.
         """
         entry = function.body.block
         ops = walk(entry)
         roots: list[Node] = [entry.args[i] for i in wrt if is_handle(entry.args[i])]
+        roots += [entry.args[i] for i in wrt if i in updates_of(function)]
         roots += [op for op in ops if self.is_always_active(op)]
         # Two functions share a tape and the registers on it, and must agree about their tangents.
         taped = (r for op in ops if op.name in ("tape.new", "tape.pop") for r in op.results)

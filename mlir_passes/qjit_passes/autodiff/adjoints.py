@@ -8,17 +8,21 @@ on, not copied; `deallocate` frees them afterwards.
 
 from collections.abc import Iterable
 
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from qjit_passes.autodiff.arrays import add_into, new_zeros
 from qjit_passes.ir.builder import Builder
+from qjit_passes.ir.module import updates_of
 from qjit_passes.ir.types import is_buffer
 from qjit_passes.memory.aliases import base_of
 
 
 def _is_borrowed(adjoint: SSAValue, b: Builder) -> bool:
     """A cotangent that the reverse function was given, which it must not write."""
-    return is_buffer(adjoint) and base_of(adjoint).owner is b.function.body.block
+    base = base_of(adjoint)
+    if not (is_buffer(base) and isinstance(base, BlockArgument)):
+        return False
+    return base.block is b.function.body.block and base.index not in updates_of(b.function)
 
 
 class Adjoints:

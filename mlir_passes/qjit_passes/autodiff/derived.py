@@ -10,14 +10,23 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from qjit_passes.autodiff.activity import Activity
 from qjit_passes.autodiff.drivers import build_driver
 from qjit_passes.autodiff.forward import add_tangents
-from qjit_passes.autodiff.own_rules import checkpoint_sweeps, own_jvp, own_sweeps
-from qjit_passes.autodiff.requests import Positions
+from qjit_passes.autodiff.linear import Halves, build_halves
+from qjit_passes.autodiff.own_rules import (
+    checkpoint_halves,
+    checkpoint_sweeps,
+    own_halves,
+    own_jvp,
+    own_sweeps,
+)
+from qjit_passes.autodiff.requests import Caller, Positions
 from qjit_passes.autodiff.reverse import Sweeps, build_sweeps
+from qjit_passes.autodiff.sparsity import Sparsity
 from qjit_passes.dialects.gradient import REQUESTS
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.module import Functions, replace, walk
 from qjit_passes.memory.aliases import bypass_unchanged
+from qjit_passes.memory.casts import rewrite_casts_in
 from qjit_passes.memory.deallocate import deallocate_function
 
 
@@ -27,6 +36,7 @@ class Derivatives:
     def __init__(self, functions: Functions) -> None:
         self.functions = functions
         self.activity = Activity(functions)
+        self.sparsity = Sparsity(functions)
         self.slots = itertools.count()
         self._made: dict[Hashable, Any] = {}
 
@@ -54,6 +64,7 @@ class Derivatives:
             function.attributes["noinline"] = origin.attributes["noinline"]
         bypass_unchanged(function)
         deallocate_function(function)
+        rewrite_casts_in(function)  # it may be differentiated in turn
         return function
 
     def jvp(self, function: FuncOp, wrt: Positions, of: Positions) -> FuncOp:
@@ -69,15 +80,30 @@ class Derivatives:
 
         return self._once(("jvp", function, wrt, of, self.activity.assumptions(function)), make)
 
-    def sweeps(self, function: FuncOp, wrt: Positions, of: Positions, is_outermost: bool) -> Sweeps:
+    def sweeps(self, function: FuncOp, wrt: Positions, of: Positions, caller: Caller) -> Sweeps:
         def make() -> Sweeps:
             if "wrt" in function.attributes:
                 return own_sweeps(self, function, wrt, of)
             if "checkpoint" in function.attributes:
                 return checkpoint_sweeps(self, function, wrt, of)
-            return build_sweeps(self, function, wrt, of, is_outermost)
+            return build_sweeps(self, function, wrt, of, caller)
 
-        return self._once(("sweeps", function, wrt, of, is_outermost), make)
+        return self._once(("sweeps", function, wrt, of, caller), make)
+
+    def halves(self, function: FuncOp, wrt: Positions, of: Positions, caller: Caller) -> Halves:
+        def make() -> Halves:
+            if "wrt" in function.attributes:
+                return own_halves(self, function, wrt, of)
+            if "checkpoint" in function.attributes:
+                return checkpoint_halves(self, function, wrt, of)
+            return build_halves(self, function, wrt, of, caller)
+
+        assumptions = self.activity.assumptions(function)
+        return self._once(("halves", function, wrt, of, caller, assumptions), make)
+
+    def shadow_slot(self, slot: int, width: int) -> int:
+        """The slot for the tangents of a record, on a tape of their own."""
+        return self._once(("slot", slot, width), lambda: next(self.slots))
 
     def driver(self, op: Operation) -> FuncOp:
         """The function that does what an op of the `gradient` dialect asks for."""

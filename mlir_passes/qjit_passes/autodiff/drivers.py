@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.autodiff.jacobian import Product, assemble_jacobian, prefers_forward
+from qjit_passes.autodiff.jacobian import Assembly, Product
+from qjit_passes.autodiff.requests import DRIVER
+from qjit_passes.autodiff.strategy import Strategy, choose_strategy
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
@@ -27,7 +30,7 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
         b: Builder, arguments: Values
     ) -> tuple[Values, SSAValue, Callable[[Values], Values]]:
         """Runs the forward sweep. Gives its results, its tape, and a way to run the reverse one."""
-        sweeps = derivatives.sweeps(callee, wrt, of, is_outermost=True)
+        sweeps = derivatives.sweeps(callee, wrt, of, DRIVER)
         tape = b.value("tape.new", (), TAPE)
         needed = [arguments[i] for i in sweeps.arguments]
         results = b.call(sweeps.forward, [*arguments, tape])
@@ -45,21 +48,53 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
             b.op("tape.rewind", [tape, end])
             return (), pull(seeds)
 
-        return [*results, *assemble_jacobian(b, op, callee, "vjp", row)[1]]
+        return [*results, *Assembly(b, op, callee, "vjp").in_turn(row)[1]]
 
     def by_columns(b: Builder, *arguments: SSAValue) -> Values:
+        halves = derivatives.halves(callee, wrt, of, DRIVER)
+        tape = b.value("tape.new", (), TAPE)
+        start = b.value("tape.position", [tape], INDEX)
+        results = b.call(halves.forward, [*arguments, tape])
+        needed = [arguments[i] for i in halves.arguments]
+
+        def column(seeds: Values) -> Product:
+            b.op("tape.rewind", [tape, start])
+            return (), b.call(halves.tangent, [tape, *seeds, *needed])
+
+        return [*results, *Assembly(b, op, callee, "jvp").in_turn(column)[1]]
+
+    def abreast(b: Builder, *arguments: SSAValue) -> Values:
+        results: list[SSAValue] = []
+
+        def columns(seeds: list[Values]) -> list[Values]:
+            function = callee
+            for _ in seeds:  # each time, only the function's own results are differentiated
+                function = derivatives.jvp(function, wrt, of)
+            found = b.call(function, [*arguments, *chain.from_iterable(seeds)])
+            results.extend(found[: len(callee.function_type.outputs)])
+            return [found[i : i + len(of)] for i in range(len(results), len(found), len(of))]
+
+        blocks = Assembly(b, op, callee, "jvp").at_once(columns)
+        return [*results, *blocks]
+
+    def by_runs(b: Builder, *arguments: SSAValue) -> Values:
         results = callee.function_type.outputs.data
 
         def column(seeds: Values) -> Product:
             found = b.call(derivatives.jvp(callee, wrt, of), [*arguments, *seeds])
             return found[: len(results)], found[len(results) :]
 
-        values, blocks = assemble_jacobian(b, op, callee, "jvp", column, results)
+        values, blocks = Assembly(b, op, callee, "jvp").in_turn(column, results)
         return [*values, *blocks]
 
     if op.name == "gradient.jvp":
         return derivatives.jvp(callee, wrt, of)
     if op.name == "gradient.vjp":
         return derivatives.build(callee, "vjp", op.operand_types, vjp)
-    body = by_columns if prefers_forward(derivatives.functions, op) else by_rows
+    body = {
+        Strategy.ROWS: by_rows,
+        Strategy.COLUMNS: by_columns,
+        Strategy.ABREAST: abreast,
+        Strategy.RUNS: by_runs,
+    }[choose_strategy(derivatives.functions, op)]
     return derivatives.build(callee, "jacobian", op.operand_types, body)

@@ -7,8 +7,9 @@ function is changed in place; its input may be the output of either mode, tape a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,9 +17,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from qjit_passes.autodiff.arrays import new_zeros
 from qjit_passes.autodiff.refusals import no_rule
 from qjit_passes.autodiff.requests import Positions
+from qjit_passes.ir.attributes import set_attributes
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.effects import allocated_by, escaping_from, freed_by, written_by
-from qjit_passes.ir.module import append_argument, replace, retype, terminator
+from qjit_passes.ir.module import append_argument, replace, retype, terminator, updates_of
 from qjit_passes.ir.types import is_buffer, is_handle, is_mutable
 
 if TYPE_CHECKING:
@@ -42,9 +44,11 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 class Tangents:
     """The tangents of one function's values."""
 
-    def __init__(self, derivatives: Derivatives, function: FuncOp, active: set[SSAValue]) -> None:
+    rules: Mapping[str, Callable[[Any, Operation], None]] = RULES
+
+    def __init__(self, derivatives: Derivatives, b: Builder, active: set[SSAValue]) -> None:
         self.derivatives = derivatives
-        self.b = Builder(function, on_buffers=True)
+        self.b = b
         self._active = active
         self._tangents: dict[SSAValue, SSAValue] = {}
 
@@ -85,6 +89,10 @@ class Tangents:
         tangents = dict(zip(of, found[count:], strict=True))
         self.replace(op, found[:count], [tangents.get(i) for i in range(count)])
 
+    def after(self, op: Operation) -> AbstractContextManager[None]:
+        """Builds where an op's results are known."""
+        return self.b.after(op)
+
     def visit(self, block: Block) -> None:
         for op in list(block.ops)[:-1]:
             with self.b.before(op):
@@ -92,16 +100,16 @@ class Tangents:
 
     def _differentiate(self, op: Operation) -> None:
         if op.regions or self.derivatives.activity.is_always_active(op):
-            return RULES[op.name](self, op)
+            return self.rules[op.name](self, op)
         results = [result for result in op.results if result in self._active]
         operands = [operand for operand in op.operands if operand in self._active]
         if operands and not results and not self._affects_active(op, operands):
             return None
         is_source = not op.operands or any(map(is_handle, results))
-        if operands or (results and is_source and op.name in RULES):
-            if op.name not in RULES:
+        if operands or (results and is_source and op.name in self.rules):
+            if op.name not in self.rules:
                 raise no_rule(op)
-            return RULES[op.name](self, op)
+            return self.rules[op.name](self, op)
         for result in results:  # it is active only through another name for its memory
             if result in allocated_by(op) and not is_handle(result):
                 self.set(result, new_zeros(self.b, result.type))
@@ -119,9 +127,13 @@ def add_tangents(
 ) -> None:
     """Makes a function take the tangents of `wrt`, but for handles, and return those of `of`."""
     entry = function.body.block
-    t = Tangents(derivatives, function, derivatives.activity.active_values(function, wrt, of))
+    active = derivatives.activity.active_values(function, wrt, of)
+    t = Tangents(derivatives, Builder(function, on_buffers=True), active)
     for argument in [entry.args[i] for i in wrt if not is_handle(entry.args[i])]:
         t.set(argument, append_argument(entry, argument.type))
+    if updates := updates_of(function):
+        shadows = [entry.args.index(t.of(entry.args[i])) for i in updates if i in wrt]
+        set_attributes(function, updates=(*updates, *shadows))
     t.visit(entry)
     end = terminator(entry)
     results = list(end.operands)

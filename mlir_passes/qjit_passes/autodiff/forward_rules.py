@@ -18,7 +18,7 @@ from qjit_passes.ir.types import is_handle, is_inexact
 @rule(*PARTIALS)
 def _scalar(t: Tangents, op: Operation) -> None:
     point = Point(t.b, op, lambda value: value)
-    with t.b.after(op):
+    with t.after(op):
         terms = [
             partial_.push(Scalar(t.b, t.of(operand)), point).value
             for operand, partial_ in zip(op.operands, PARTIALS[op.name], strict=True)
@@ -95,7 +95,7 @@ def _control_flow(t: Tangents, op: Operation) -> None:
             set_yield(block, tangent, t.of(terminator(block).operands[index]))
 
 
-def _contraction(t: Tangents, generic: Generic) -> None:
+def contraction(t: Tangents, generic: Generic) -> None:
     def shadow(operand: Operand) -> Operand:
         return Operand(t.of(operand.array), operand.access)
 
@@ -111,7 +111,7 @@ def _generic(t: Tangents, op: Operation) -> None:
     """One loop computes the elements and their tangents."""
     generic = Generic(op)
     if generic.is_contraction:
-        return _contraction(t, generic)
+        return contraction(t, generic)
     body, inputs, outputs = generic.body, list(generic.inputs), list(generic.outputs)
     active = [i for i, output in enumerate(outputs) if t.is_active(output.array)]
     stores = [step.operands[1] for step in walk(body) if step.name == "memref.store"]

@@ -1,4 +1,4 @@
-"""Assembles a Jacobian from its rows or its columns, and chooses between them."""
+"""Assembles a Jacobian from its rows or its columns."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,18 +6,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from qjit_passes.autodiff.arrays import converted, new_zeros
-from qjit_passes.autodiff.refusals import refusal
-from qjit_passes.dialects.gradient import REQUESTS
-from qjit_passes.dialects.mpi import couples_ranks
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import elementwise
-from qjit_passes.ir.module import Functions, walk
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import (
     element_of,
     is_buffer,
-    is_handle,
     kind_of,
     real_type,
     shape_of,
@@ -26,41 +21,6 @@ from qjit_passes.ir.types import (
 
 Product = tuple[Values, Values]
 """Values to be passed on, and the product of the Jacobian with the seeds."""
-
-# A column costs a run of the circuit on a doubled state, and a row little more than one sweep.
-_ROWS_PER_CIRCUIT_COLUMN = 4
-
-
-def _directions(types: Sequence[Attribute], positions: Sequence[int]) -> int:
-    return sum(size_of(types[i]) * (1 + (kind_of(types[i]) == "complex")) for i in positions)
-
-
-def prefers_forward(functions: Functions, op: Operation) -> bool:
-    """Whether a `gradient.jacobian` is better found by columns than by rows.
-
-    Rows share one run of the function. Each column repeats it, so it must have no visible effect.
-    """
-    callee = functions.callee(op)
-    rows = _directions(callee.function_type.outputs.data, attribute(op, "of"))
-    columns = _directions(callee.function_type.inputs.data, attribute(op, "wrt"))
-    reached = functions.reachable([callee])
-    lacking = {key for f in reached for key in ("no_jvp", "no_vjp") if key in f.attributes}
-    if not rows or not columns:
-        return False
-    ops = [inner for function in reached for inner in walk(function.body.block)]
-    if any(map(couples_ranks, ops)):  # a column would move every rank's argument at once
-        if attribute(op, "mode") == "forward":
-            message = "A second derivative cannot pass through both MPI and a custom derivative"
-            raise refusal(next(filter(couples_ranks, ops)), f"{message}; use jvp of grad")
-        return False
-    if attribute(op, "mode") == "forward" or len(lacking) == 1:
-        return attribute(op, "mode") == "forward" or "no_vjp" in lacking
-    if any(inner.name in REQUESTS for inner in ops):  # a row of these repeats the function too
-        return columns <= rows
-    if functions.is_observable(op):
-        return False
-    has_circuit = any(is_handle(result) for inner in ops for result in inner.results)
-    return rows > columns * (_ROWS_PER_CIRCUIT_COLUMN if has_circuit else 1)
 
 
 def _unit(b: Builder, type: Attribute, index: SSAValue, number: complex) -> SSAValue:
@@ -85,55 +45,80 @@ def _combine(
     return elementwise(b, element, along_real, along_imaginary)
 
 
-def assemble_jacobian(
-    b: Builder,
-    op: Operation,
-    callee: FuncOp,
-    kind: str,
-    product: Callable[[Values], Product],
-    passed_on: Sequence[Attribute] = (),
-) -> Product:
-    """The blocks of a `gradient.jacobian`, from a "vjp" or "jvp" `product` with each unit vector.
+class Assembly:
+    """The blocks of a `gradient.jacobian`, from a "vjp" or a "jvp" with each unit vector."""
 
-    Also returns what the last product passed on, which has the types `passed_on`.
-    """
-    inputs = [callee.function_type.inputs.data[i] for i in attribute(op, "wrt")]
-    outputs = [callee.function_type.outputs.data[i] for i in attribute(op, "of")]
-    types = op.result_types[len(callee.function_type.outputs) :]
-    pairs = [(row, column) for row in outputs for column in inputs]
-    blocks = [
-        b.empty([size_of(row), size_of(column)], element_of(type))
-        for (row, column), type in zip(pairs, types, strict=True)
-    ]
-    seeded = outputs if kind == "vjp" else inputs
+    def __init__(self, b: Builder, op: Operation, callee: FuncOp, kind: str) -> None:
+        self.b, self.is_by_rows = b, kind == "vjp"
+        inputs = [callee.function_type.inputs.data[i] for i in attribute(op, "wrt")]
+        outputs = [callee.function_type.outputs.data[i] for i in attribute(op, "of")]
+        self.types = op.result_types[len(callee.function_type.outputs) :]
+        pairs = [(row, column) for row in outputs for column in inputs]
+        self.blocks = [
+            b.empty([size_of(row), size_of(column)], element_of(type))
+            for (row, column), type in zip(pairs, self.types, strict=True)
+        ]
+        self.seeded, self.width = outputs if self.is_by_rows else inputs, len(inputs)
 
-    def sweep(which: int, index: SSAValue) -> Values:
-        def along(number: complex) -> Product:
-            unit = _unit(b, seeded[which], index, number)
-            return product([unit if i == which else b.zeros(t) for i, t in enumerate(seeded)])
+    def _seeds(self, which: int, index: SSAValue) -> list[Values]:
+        """The unit vector at one element of one value: one, or two if that is complex."""
+        b, type = self.b, self.seeded[which]
+        return [
+            [
+                _unit(b, t, index, one) if i == which else b.zeros(t)
+                for i, t in enumerate(self.seeded)
+            ]
+            for one in ((1, 1j) if kind_of(type) == "complex" else (1,))
+        ]
 
-        values, lines = along(1)
-        others = along(1j)[1] if kind_of(seeded[which]) == "complex" else None
-        for i, line in enumerate(lines):
-            block = blocks[which * len(inputs) + i if kind == "vjp" else i * len(inputs) + which]
-            element = element_of(block)
-            if others is not None:
-                line = _combine(b, line, others[i], element)
+    def _write(self, which: int, index: SSAValue, products: Sequence[Values]) -> None:
+        b, zero = self.b, self.b.index(0)
+        for i, (line, *imaginary) in enumerate(zip(*products, strict=True)):
+            row, column = (which, i) if self.is_by_rows else (i, which)
+            block = self.blocks[row * self.width + column]
+            element, size = element_of(block), size_of(line)
+            if imaginary:
+                line = _combine(b, line, imaginary[0], element)
             elif element_of(line) != element:
                 line = elementwise(b, lambda x, to=element: converted(Scalar(b, x), to).value, line)
-            size = size_of(line)
-            zero = b.index(0)
-            shape, at = ([1, size], [index, zero]) if kind == "vjp" else ([size, 1], [zero, index])
+            shape, at = (
+                ([1, size], [index, zero]) if self.is_by_rows else ([size, 1], [zero, index])
+            )
             if is_buffer(line):
                 b.write_slice(b.view(line, shape), block, at)
             else:
                 b.store(line, block, at)
-        return values
 
-    values: Values = [b.zeros(type) for type in passed_on]
-    for which, type in enumerate(seeded):
-        if size_of(type) == 1:
-            values = sweep(which, b.index(0))
-        elif size_of(type):
-            values = b.loop(size_of(type), values, lambda i, *_, which=which: sweep(which, i))
-    return values, [b.reshape(block, shape_of(t)) for block, t in zip(blocks, types, strict=True)]
+    def _finished(self) -> Values:
+        pairs = zip(self.blocks, self.types, strict=True)
+        return [self.b.reshape(block, shape_of(type)) for block, type in pairs]
+
+    def in_turn(
+        self, product: Callable[[Values], Product], passed_on: Sequence[Attribute] = ()
+    ) -> Product:
+        """Also returns what the last product passed on, which has the types `passed_on`."""
+        b = self.b
+
+        def sweep(which: int, index: SSAValue) -> Values:
+            found = [*map(product, self._seeds(which, index))]
+            self._write(which, index, [lines for _, lines in found])
+            return found[0][0]
+
+        values: Values = [b.zeros(type) for type in passed_on]
+        for which, type in enumerate(self.seeded):
+            if size_of(type) == 1:
+                values = sweep(which, b.index(0))
+            elif size_of(type):
+                values = b.loop(size_of(type), values, lambda i, *_, which=which: sweep(which, i))
+        return values, self._finished()
+
+    def at_once(self, products: Callable[[list[Values]], Sequence[Values]]) -> Values:
+        """`products` takes all the unit vectors."""
+        places = [
+            (w, self.b.index(i)) for w, t in enumerate(self.seeded) for i in range(size_of(t))
+        ]
+        groups = [self._seeds(*place) for place in places]
+        found = iter(products([seeds for group in groups for seeds in group]))
+        for place, group in zip(places, groups, strict=True):
+            self._write(*place, [next(found) for _ in group])
+        return self._finished()

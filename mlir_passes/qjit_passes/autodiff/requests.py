@@ -1,6 +1,7 @@
 """Builds the ops that ask for a derivative, which derivatives themselves may need."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
@@ -9,6 +10,20 @@ from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Builder, Values
 
 Positions = tuple[int, ...]
+
+
+class Caller(NamedTuple):
+    """What the two halves of a function's derivative must know of the code between them."""
+
+    is_outermost: bool
+    """Nothing runs between them."""
+    lost: Positions = ()
+    """Buffers that are overwritten, and of which the first half should tape what it needs."""
+    repeated: tuple[tuple[int, int], ...] = ()
+    """Pairs of a buffer and an earlier one that is the same, and so has the same adjoint."""
+
+
+DRIVER = Caller(is_outermost=True)
 
 
 def request(

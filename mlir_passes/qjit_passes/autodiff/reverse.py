@@ -2,7 +2,7 @@
 
 The forward function keeps its frees, and gains a tape as its last argument. The reverse function is
 
-    (tape, cotangents of the results, some of the arguments) -> gradients
+    (tape, cotangents of the results, adjoints to update, some of the arguments) -> gradients
 
 and only reads the tape, so it can run again for the next row of a Jacobian.
 """
@@ -17,16 +17,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from qjit_passes.autodiff.adjoints import Adjoints
-from qjit_passes.autodiff.overwrites import Overwrites
 from qjit_passes.autodiff.refusals import no_rule
-from qjit_passes.autodiff.requests import Positions
+from qjit_passes.autodiff.requests import Caller, Positions
 from qjit_passes.autodiff.taping import Recorder
 from qjit_passes.dialects.tape import TAPE
-from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.attributes import set_attributes
+from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.control import CONTROL_FLOW
 from qjit_passes.ir.effects import written_by
-from qjit_passes.ir.module import retype, terminator
+from qjit_passes.ir.module import erase, retype, terminator
 from qjit_passes.ir.types import is_handle
+from qjit_passes.memory.aliases import base_of
 
 if TYPE_CHECKING:
     from qjit_passes.autodiff.derived import Derivatives
@@ -124,33 +125,48 @@ class Sweeps(NamedTuple):
     reverse: FuncOp
     arguments: Sequence[int]
     """Those of the forward function's arguments that the reverse one takes too."""
+    in_place: Positions = ()
+    """Those whose adjoints it takes and updates, instead of returning a gradient."""
 
 
 def build_sweeps(
-    derivatives: Derivatives,
-    function: FuncOp,
-    wrt: Sequence[int],
-    of: Sequence[int],
-    is_outermost: bool,
+    derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Positions, caller: Caller
 ) -> Sweeps:
-    """There is a gradient for each of `wrt` that is not a handle."""
+    """There is a gradient for each of `wrt` that is neither a handle nor updated in place."""
     forward = derivatives.functions.clone(function, "forward")
     entry = forward.body.block
+    for again, first in caller.repeated:
+        b = Builder(forward, on_buffers=True)
+        with b.inside(entry, entry.first_op):
+            entry.args[again].replace_all_uses_with(b.like(entry.args[first], entry.args[again]))
     active = derivatives.activity.active_values(forward, wrt, of)
-    overwrites = Overwrites(forward, is_outermost)
     results = [terminator(entry).operands[i] for i in of]
+    sparse = () if caller.is_outermost else derivatives.sparsity.positions(function)
+    in_place = tuple(i for i in wrt if i in sparse)
+    updated = [entry.args[i] for i in in_place]
+    others = [entry.args[i] for i in wrt if i not in sparse and not is_handle(entry.args[i])]
     needed: list[int] = []
+    copies: list[Operation] = []
 
-    def backwards(b: Builder, _tape: SSAValue, *cotangents: SSAValue) -> Values:
-        recorder = Recorder(forward, b, overwrites, derivatives.slots)
-        sweep = Sweep(derivatives, recorder, active, Adjoints(b), forward)
+    def backwards(b: Builder, _tape: SSAValue, *values: SSAValue) -> Values:
+        given = dict(zip(updated, values[len(of) :], strict=True))
+        if given:
+            set_attributes(b.function, updates=tuple(range(1 + len(of), 1 + len(values))))
+        recorder = Recorder(forward, b, caller, derivatives.slots)
+        sweep = Sweep(derivatives, recorder, active, Adjoints(b, given.items()), forward)
         with recorder.reversing(entry):
-            for result, cotangent in zip(results, cotangents, strict=True):
+            for result, cotangent in zip(results, values, strict=False):
                 sweep.add(result, cotangent)
             sweep.visit(entry)
         needed.extend(recorder.arguments)
-        return [sweep.adjoints.remove(entry.args[i]) for i in wrt if not is_handle(entry.args[i])]
+        for argument, adjoint in given.items():
+            copies.append(b.op("memref.copy", [sweep.adjoints.remove(argument), adjoint]))
+        return [*map(sweep.adjoints.remove, others)]
 
-    reverse = derivatives.build(function, "reverse", [TAPE, *(r.type for r in results)], backwards)
+    types = [TAPE, *types_of(results), *types_of(updated)]
+    reverse = derivatives.build(function, "reverse", types, backwards)
+    for copy in copies:  # only now is it plain that an adjoint never left its buffer
+        if base_of(copy.operands[0]) is copy.operands[1]:
+            erase(copy)
     retype(forward)
-    return Sweeps(forward, reverse, needed)
+    return Sweeps(forward, reverse, needed, in_place)

@@ -4,14 +4,15 @@ from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.autodiff.arrays import plus
 from qjit_passes.autodiff.refusals import refusal
+from qjit_passes.autodiff.requests import Caller
 from qjit_passes.autodiff.reverse import Sweep, rule
 from qjit_passes.autodiff.scalar_rules import PARTIALS, Point
-from qjit_passes.ir.attributes import Symbol, attribute, to_attribute
+from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import read_slice
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import is_handle, shape_of
-from qjit_passes.memory.aliases import ancestors, is_allocation
+from qjit_passes.memory.aliases import ancestors, base_of, is_allocation
 
 
 @rule(*PARTIALS)
@@ -79,14 +80,18 @@ def _typed_view(s: Sweep, op: Operation) -> None:
 def _call(s: Sweep, op: Operation) -> None:
     """The forward sweep calls the callee's forward half, and the reverse sweep its reverse half."""
     callee, operands = s.derivatives.functions.callee(op), list(op.operands)
-    wrt, of = s.active_among(operands), s.pending_among(op.results)
-    sweeps = s.derivatives.sweeps(callee, wrt, of, is_outermost=False)
-    forward_tape, tape = s.recorder.tapes
+    sparse = s.derivatives.sparsity.positions(callee)
+    firsts: dict[SSAValue, int] = {}  # an adjoint is updated through one name only
+    repeated = {i: j for i in sparse if (j := firsts.setdefault(base_of(operands[i]), i)) != i}
+    caller = Caller(False, s.recorder.lost_among(op, sparse), tuple(repeated.items()))
+    wrt = tuple(i for i in s.active_among(operands) if i not in repeated)
+    of = s.pending_among(op.results)
+    sweeps = s.derivatives.sweeps(callee, wrt, of, caller)
     cotangents = [s.cotangent(op.results[i]) for i in of]
+    adjoints = [s.adjoints.writable(operands[i]) for i in sweeps.in_place]
     arguments = [s.primal(operands[i]) for i in sweeps.arguments]
-    gradients = s.b.call(sweeps.reverse, [tape, *cotangents, *arguments])
-    varied = [operands[i] for i in wrt if not is_handle(operands[i])]
+    gradients = s.b.call(sweeps.reverse, [s.recorder.tape, *cotangents, *adjoints, *arguments])
+    varied = [operands[i] for i in wrt if i not in sweeps.in_place and not is_handle(operands[i])]
     for operand, gradient in zip(varied, gradients, strict=True):
         s.add(operand, gradient)
-    op.operands = [*operands, forward_tape]
-    op.properties["callee"] = to_attribute(Symbol(sweeps.forward.sym_name.data))
+    s.recorder.redirect(op, sweeps.forward)

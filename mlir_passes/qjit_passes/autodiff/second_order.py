@@ -12,9 +12,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.autodiff.arrays import contract_into, converted, plus
-from qjit_passes.autodiff.jacobian import Product, assemble_jacobian, prefers_forward
+from qjit_passes.autodiff.jacobian import Assembly, Product
 from qjit_passes.autodiff.requests import request, spread
 from qjit_passes.autodiff.reverse import Sweep, rule
+from qjit_passes.autodiff.strategy import Strategy, choose_strategy
 from qjit_passes.ir.attributes import Symbol, attribute
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.generic import Operand, whole
@@ -99,13 +100,13 @@ def _jacobian(s: Sweep, op: Operation) -> None:
     """The reverse of a function that makes each row or column by a request of its own."""
     functions = s.derivatives.functions
     callee, own_wrt, own_of = functions.callee(op), attribute(op, "wrt"), attribute(op, "of")
-    kind = "jvp" if prefers_forward(functions, op) else "vjp"
+    kind = "vjp" if choose_strategy(functions, op) is Strategy.ROWS else "jvp"
 
     def body(b: Builder, *arguments: SSAValue) -> Values:
         def product(seeds: Values) -> Product:
             return (), request(b, kind, callee, [*arguments, *seeds], own_wrt, own_of)[1]
 
-        return [*b.call(callee, arguments), *assemble_jacobian(b, op, callee, kind, product)[1]]
+        return [*b.call(callee, arguments), *Assembly(b, op, callee, kind).in_turn(product)[1]]
 
     lines = s.derivatives.build(callee, "lines", op.operand_types, body)
     wrt, of = s.active_among(op.operands), s.pending_among(op.results)

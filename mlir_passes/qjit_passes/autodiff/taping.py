@@ -1,7 +1,7 @@
 """Brings values of the forward sweep to the reverse sweep, by the cheapest means.
 
 - A constant is made again, and so is an index or a load that is cheap to recompute in a loop.
-- A buffer argument becomes an argument of the reverse function too.
+- A buffer argument becomes an argument of the reverse function too, unless the caller loses it.
 - Any other scalar is pushed at the end of its block, and popped when the reverse block starts.
 - A buffer is kept by the tape and its address pushed, unless it is overwritten or small: then the
   tape takes a copy. Loads and stores never ask for their buffer, so updates tape only elements.
@@ -15,8 +15,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from qjit_passes.autodiff.overwrites import Overwrites
+from qjit_passes.autodiff.requests import Caller, Positions
 from qjit_passes.dialects.tape import TAPE
-from qjit_passes.ir.attributes import CONSTANT_OPS, set_attributes
+from qjit_passes.ir.attributes import CONSTANT_OPS, Symbol, set_attributes, to_attribute
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import LOOPS, block_of, enclosing
 from qjit_passes.ir.graphs import reachable
@@ -30,8 +31,8 @@ _LONGEST_RECOMPUTATION = 6
 
 
 @dataclass
-class _Frame:
-    """The reverse of one forward block."""
+class Frame:
+    """One record of the tape, and the code that reads it."""
 
     pop: Operation
     last: Operation
@@ -43,43 +44,54 @@ class _Frame:
 class Recorder:
     """Edits a forward function so that it tapes what is asked for. `b` builds the reverse one."""
 
-    def __init__(
-        self, function: FuncOp, b: Builder, overwrites: Overwrites, slots: Iterator[int]
-    ) -> None:
+    def __init__(self, function: FuncOp, b: Builder, caller: Caller, slots: Iterator[int]) -> None:
         self.b, self.forward = b, Builder(function, on_buffers=True)
-        self.overwrites = overwrites
+        self.overwrites = Overwrites(function, caller.is_outermost)
         self.arguments: list[int] = []
         """The forward function's arguments that the reverse one takes as well."""
         self._entry = function.body.block
+        self._lost = {self._entry.args[i] for i in caller.lost}
         self._tape = append_argument(self._entry, TAPE)
         self._slots = slots
-        self._frames: dict[Block, _Frame] = {}
+        self._frames: dict[Block, Frame] = {}
         self._kept: list[SSAValue] = []
         self._kept_names: set[SSAValue] = set()
         self._copies: dict[tuple[SSAValue, Operation | None, bool], SSAValue] = {}
 
     @property
-    def tapes(self) -> tuple[SSAValue, SSAValue]:
-        """The tape in the forward function, and in the reverse one."""
-        return self._tape, self.b.function.body.block.args[0]
+    def tape(self) -> SSAValue:
+        """The tape, in the function that reads it."""
+        return self.b.function.body.block.args[0]
 
     @contextmanager
     def reversing(self, block: Block, known: Mapping[SSAValue, SSAValue] = {}) -> Iterator[None]:
         """Starts the reverse of a block at the builder's position."""
-        pop = self.b.op("tape.pop", [self.tapes[1]])
-        frame = self._frames[block] = _Frame(pop, pop, values=dict(known))
+        pop = self.b.op("tape.pop", [self.tape])
+        frame = self._frames[block] = Frame(pop, pop, values=dict(known))
         yield
+        self._close(frame, terminator(block))
+        self._leave(block)
+
+    def _close(self, frame: Frame, end: Operation) -> None:
+        """Pushes what a frame pops, just before `end`."""
         if frame.pushed:
-            set_attributes(pop, slot=(slot := next(self._slots)))
-            with self.forward.before(terminator(block)):
+            set_attributes(frame.pop, slot=(slot := next(self._slots)))
+            with self.forward.before(end):
                 self.forward.op("tape.push", [self._tape, *frame.pushed], slot=slot)
         else:
-            erase(pop)
-        if block is self._entry:
-            for allocation in self._kept:
-                assert isinstance(allocation.owner, Operation)
-                with self.forward.after(allocation.owner):
-                    self.forward.op("tape.keep", [self._tape, allocation])
+            erase(frame.pop)
+
+    def _leave(self, block: Block) -> None:
+        for allocation in self._kept if block is self._entry else ():
+            assert isinstance(allocation.owner, Operation)
+            with self.forward.after(allocation.owner):
+                self.forward.op("tape.keep", [self._tape, allocation])
+
+    def _frame_at(self, place: Operation | Block) -> Frame:
+        """The frame for what is known at an op, or at the start of a block."""
+        block = place if isinstance(place, Block) else place.parent
+        assert block is not None
+        return self._frames[block]
 
     def recall(self, value: SSAValue, op: Operation, after: bool = False) -> SSAValue:
         """A value as it was just before an op, or just after it."""
@@ -89,13 +101,24 @@ class Recorder:
         found = self.value(base if self._is_argument(base) else self._preserved(base, op, after))
         if found.type is value.type:
             return found
-        assert op.parent is not None
-        with self._prologue(self._frames[op.parent]):
+        with self._prologue(self._frame_at(op)):
             return self.b.like(found, value)
 
     def is_lost(self, buffer: SSAValue, op: Operation) -> bool:
         """Whether recalling a buffer would mean copying it here."""
         return not self._is_argument(base_of(buffer)) and self.overwrites.is_overwritten(buffer, op)
+
+    def redirect(self, call: Operation, forward: FuncOp) -> None:
+        """Makes a call run the first half of its callee's derivative."""
+        call.operands = [*call.operands, self._tape]
+        call.properties["callee"] = to_attribute(Symbol(forward.sym_name.data))
+
+    def lost_among(self, call: Operation, positions: Positions) -> Positions:
+        return tuple(i for i in positions if self.is_lost(call.operands[i], call))
+
+    def keep(self, value: SSAValue) -> None:
+        """Makes the tape the owner of whatever a value may be."""
+        self._kept += filter(is_allocation, reachable([value], sources, self._kept_names))
 
     def keep_new(self, op: Operation, build: Callable[[Builder], SSAValue]) -> SSAValue:
         """A buffer that is made, before an op, only for the reverse sweep."""
@@ -103,7 +126,7 @@ class Recorder:
             return self.value(build(self.forward))
 
     def _is_argument(self, value: SSAValue) -> bool:
-        return value.owner is self._entry
+        return value.owner is self._entry and value not in self._lost
 
     def _preserved(self, buffer: SSAValue, op: Operation, after: bool) -> SSAValue:
         """The buffer, or a copy of it that belongs to the tape."""
@@ -118,7 +141,7 @@ class Recorder:
         return self._copies[key]
 
     @contextmanager
-    def _prologue(self, frame: _Frame) -> Iterator[None]:
+    def _prologue(self, frame: Frame) -> Iterator[None]:
         block, following = frame.last.parent, frame.last.next_op
         assert block is not None
         with self.b.inside(block, following):
@@ -129,7 +152,7 @@ class Recorder:
         """A scalar, a handle, or a buffer whose contents are never lost."""
         op = value.owner if isinstance(value.owner, Operation) else None
         is_constant = op is not None and op.name in _CONSTANTS
-        frame = self._frames[self._entry if is_constant else block_of(value)]
+        frame = self._frame_at(self._entry if is_constant else value.owner)
         if value in frame.values:
             return frame.values[value]
         if isinstance(value, BlockArgument) and self._is_argument(value):
@@ -141,7 +164,7 @@ class Recorder:
                 found = self.b.clone(op, operands).results[0]
         else:
             if is_buffer(value) or is_handle(value):
-                self._kept += filter(is_allocation, reachable([value], sources, self._kept_names))
+                self.keep(value)
             frame.pushed.append(value)
             found = append_result(frame.pop, value.type)
         frame.values[value] = found

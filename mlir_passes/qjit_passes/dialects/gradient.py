@@ -7,12 +7,14 @@ A function may bring its own rules as attributes, which then stand for its body.
 `of` attributes of its own:
 
 - `jvp`: a function (arguments, tangents) -> (results, tangents);
+- `jvp_early`: arguments -> (results, residuals), and `jvp_late`: (residuals, tangents) -> tangents,
+  which `simplify` makes of it;
 - `forward`: arguments -> (results, residuals), and `backward`: (residuals, cotangents) ->
   gradients;
 - `no_jvp` or `no_vjp`: the sentence to raise when that rule is needed;
 - `user_rule`: the rules are the user's, so they may not be the true derivatives.
 
-A function marked `checkpoint` is run again in the reverse sweep instead of being taped.
+A function marked `checkpoint` is run again when its derivative is needed, instead of being taped.
 """
 
 from qjit_passes.dialects.define import define

@@ -96,7 +96,8 @@ define(
 # Mid-circuit measurement.
 define(
     "quantum.measure",
-    "(register, wire) -> i64: collapses a wire. `postselect` is as the simulator takes it.",
+    """(register, wire, outcome?) -> i64: collapses a wire. `postselect` is as the simulator takes
+    it, and an outcome overrides that.""",
     _DRAWS,
     ("reset", "postselect"),
 )

@@ -29,9 +29,18 @@ def _generic(op: Operation) -> Effects:
 
 
 def call_effects(op: Operation) -> Effects:
-    """A callee borrows its arguments, writes none but handles, and gives away its results."""
+    """A callee borrows its arguments, and gives away its results.
+
+    It writes only handles, and the arrays at the positions `updates`. On tensors, `returns` says
+    for each result which operand it is, or has -1.
+    """
     handles = [i for i, operand in enumerate(op.operands) if is_handle(operand)]
-    return Effects(reads=ALL, writes=handles, allocates=ALL)
+    written = [*handles, *attribute(op, "updates", ())]
+    if "returns" not in op.attributes:
+        return Effects(reads=ALL, writes=written, allocates=ALL)
+    aliases = {r: i for r, i in enumerate(attribute(op, "returns")) if i >= 0}
+    fresh = [r for r in range(len(op.results)) if r not in aliases]
+    return Effects(reads=ALL, writes=written, allocates=fresh, aliases=aliases)
 
 
 EFFECTS.update(

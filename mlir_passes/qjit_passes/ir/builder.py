@@ -293,8 +293,9 @@ class Builder:
         return self.op("scf.while", inits, carried, [test, body])
 
     def call(self, callee: FuncOp, operands: Values) -> Values:
-        results = callee.function_type.outputs.data
-        return self.op("func.call", operands, results, callee=Symbol(callee.sym_name.data)).results
+        results, name = callee.function_type.outputs.data, Symbol(callee.sym_name.data)
+        updates = callee.attributes.get("updates")
+        return self.op("func.call", operands, results, callee=name, updates=updates).results
 
     def i64(self, value: int | SSAValue) -> SSAValue:
         """An `i64` from a Python int, an `index` or a signed integer."""

@@ -85,6 +85,11 @@ def is_call(op: Operation) -> bool:
     return op.name in ("func.call", "parallel.map")
 
 
+def updates_of(op: Operation) -> tuple[int, ...]:
+    """The positions of the buffers that a function, or a call of it, may write."""
+    return attribute(op, "updates", ())
+
+
 def is_public(function: FuncOp) -> bool:
     return attribute(function, "sym_visibility", "public") == "public"
 
@@ -147,7 +152,7 @@ class Functions:
     def clone(self, function: FuncOp, suffix: str) -> FuncOp:
         """Adds a private copy of a function, without the derivative rules that it may bring."""
         copy = function.clone(clone_name_hints=False)
-        copy.attributes = {k: v for k, v in copy.attributes.items() if k == "noinline"}
+        copy.attributes = {k: v for k, v in copy.attributes.items() if k in ("noinline", "updates")}
         return self._register(copy, f"{function.sym_name.data}.{suffix}", public=False)
 
     def remove(self, function: FuncOp) -> None:

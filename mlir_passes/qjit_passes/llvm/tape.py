@@ -11,6 +11,7 @@ from qjit_passes.llvm.flow import rarely
 from qjit_passes.llvm.terms import Term, Value
 
 _BASE, _TOP, _CAPACITY = range(3)  # the first fields of the runtime's tape
+_DESTRUCTORS = {"quantum.register": "qjit_sim_free", "tape.tape": "qjit_tape_free"}
 
 
 def _layout(values: Sequence[SSAValue]) -> tuple[list[int], int]:
@@ -50,9 +51,10 @@ def _push(e: Emitter, op: Operation) -> None:
 def _pop(e: Emitter, op: Operation) -> list[Value]:
     tape = e[op.operands[0]]
     offsets, size = _layout(op.results)
-    top = access.load_term(tape, "i64", _TOP) - size
-    access.store(top, tape, _TOP)
-    record = access.advance(access.load_term(tape, "ptr", _BASE), top)
+    top, is_forwards = access.load_term(tape, "i64", _TOP), "forwards" in op.attributes
+    moved = top + size if is_forwards else top - size
+    access.store(moved, tape, _TOP)
+    record = access.advance(access.load_term(tape, "ptr", _BASE), top if is_forwards else moved)
     return [
         access.load(access.advance(record, offset), result.type)
         for result, offset in zip(op.results, offsets, strict=True)
@@ -82,9 +84,10 @@ def _keep(e: Emitter, op: Operation) -> None:
     if is_buffer(kept):
         e.call("qjit_tape_keep", "void", tape, kept)
         return
-    e.unit.imports["qjit_sim_free"] = None
-    e.unit.declare("qjit_sim_free", "void", ["ptr", "ptr"], "nounwind")
-    e.call("qjit_tape_keep_object", "void", tape, kept, e.pointer("@qjit_sim_free"))
+    destructor = _DESTRUCTORS[kept.type.name]
+    e.unit.imports[destructor] = None
+    e.unit.declare(destructor, "void", ["ptr", "ptr"], "nounwind")
+    e.call("qjit_tape_keep_object", "void", tape, kept, e.pointer(f"@{destructor}"))
 
 
 @rule("tape.share")

@@ -2,8 +2,9 @@
 
     %new = tensor.insert %x into %old[%i]        memref.store %x, %old[%i]
 
-Afterwards no function writes an argument or a constant, and once memory has been written under one
-name no older name for it is used again. Differentiation relies on both. Nothing is freed yet.
+Afterwards no function writes a constant, or an argument that is not among its `updates`, and once
+memory has been written under one name no older name for it is used again. Differentiation relies on
+both. Nothing is freed yet.
 """
 
 from collections.abc import Callable
@@ -12,13 +13,18 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, Modul
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.ir.attributes import attribute, error_at
+from qjit_passes.ir.attributes import attribute, error_at, set_attributes
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.module import Functions, erase, maker, replace, retype, set_type, walk
 from qjit_passes.ir.types import element_of, is_tensor, memref_type, shape_of
 from qjit_passes.memory.aliases import base_of, bypass_unchanged
-from qjit_passes.memory.in_place import needed_copies
+from qjit_passes.memory.arguments import (
+    copies_with_writable_arguments,
+    drop_given_back,
+    only_called,
+)
+from qjit_passes.memory.in_place import Copies, needed_copies
 from qjit_passes.memory.sinking import sink_updates
 
 
@@ -43,9 +49,19 @@ def _generic(b: Builder, op: Operation) -> Values:
     return op.operands[len(op.operands) - len(op.results) :]
 
 
+def _call(b: Builder, op: Operation) -> Values:
+    returns = attribute(op, "returns", (-1,) * len(op.results))
+    pairs = [*zip(op.results, returns, strict=True)]
+    attributes = {name: value for name, value in op.attributes.items() if name != "returns"}
+    types = [result.type for result, i in pairs if i < 0]
+    fresh = iter(b.op(op.name, op.operands, types, **op.properties, **attributes).results)
+    return [next(fresh) if i < 0 else b.like(base_of(op.operands[i]), r) for r, i in pairs]
+
+
 # Each row builds the op on buffers. All other ops work on both, and only change their types.
 _ON_BUFFERS: dict[str, Callable[[Builder, Operation], Values]] = {
     "arith.constant": _constant,
+    "func.call": _call,
     "linalg.generic": _generic,
     "tensor.empty": lambda b, op: [b.zeros(op.results[0].type)],
     "tensor.extract": lambda b, op: [b.load(op.operands[0], op.operands[1:])],
@@ -76,10 +92,8 @@ def _private(b: Builder, op: Operation, index: int) -> SSAValue:
     return b.empty(shape_of(shared), element_of(shared))
 
 
-def _bufferize(function: FuncOp, functions: Functions) -> None:
+def _bufferize(function: FuncOp, copies: Copies) -> None:
     entry = function.body.block
-    sink_updates(entry, functions)
-    copies = needed_copies(function)
     b = Builder(function, on_buffers=True)
     _retype(entry.args)
     for op in walk(entry):
@@ -92,7 +106,6 @@ def _bufferize(function: FuncOp, functions: Functions) -> None:
                     op.operands[index] = _private(b, op, index)
                 if op.name in _ON_BUFFERS:
                     replace(op, _ON_BUFFERS[op.name](b, op))
-    retype(function)
     bypass_unchanged(function)
     for op in reversed(walk(entry)):
         if op.name in ("memory.constant", "memory.zeros", "memory.reshape") and (
@@ -103,5 +116,26 @@ def _bufferize(function: FuncOp, functions: Functions) -> None:
 
 def bufferize(module: ModuleOp) -> None:
     functions = Functions(module)
+    private = only_called(functions)
+    conventions: dict[FuncOp, dict[str, tuple[int, ...]]] = {}
+
+    def convert(function: FuncOp) -> dict[str, tuple[int, ...]]:
+        """Callees come first, since they decide what a call does to its operands."""
+        if function in conventions:
+            private.discard(function)  # if it is unfinished, it is recursive
+            return conventions[function]
+        conventions[function] = {}
+        for op in walk(function.body.block):
+            if op.name == "func.call":
+                set_attributes(op, **convert(functions.callee(op)))
+        sink_updates(function.body.block, functions)
+        if function in private:
+            _bufferize(function, copies_with_writable_arguments(function))
+            conventions[function] = drop_given_back(function)
+        else:
+            _bufferize(function, needed_copies(function))
+        retype(function)
+        return conventions[function]
+
     for function in functions:
-        _bufferize(function, functions)
+        convert(function)

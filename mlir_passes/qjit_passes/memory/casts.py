@@ -117,7 +117,7 @@ def _holds_addresses(buffer: SSAValue) -> bool:
     return is_local and all(fits(use.operation) for use in buffer.uses)
 
 
-def _rewrite(function: FuncOp) -> None:
+def rewrite_casts_in(function: FuncOp) -> None:
     ops = walk(function.body.block)
     if not any(op.name in TO_INTEGER for op in ops):
         return
@@ -142,4 +142,4 @@ def _rewrite(function: FuncOp) -> None:
 
 def rewrite_casts(module: ModuleOp) -> None:
     for function in Functions(module):
-        _rewrite(function)
+        rewrite_casts_in(function)

@@ -10,6 +10,7 @@ value, and each iteration hands on memory that nothing else names. Other slots a
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from xdsl.dialects.func import FuncOp
@@ -20,6 +21,9 @@ from qjit_passes.ir.effects import effects_of, written_by
 from qjit_passes.ir.module import terminator, walk
 from qjit_passes.ir.types import is_tensor
 from qjit_passes.memory.aliases import ancestors, entering, is_allocation
+
+Copies = dict[Operation, list[int]]
+"""For each op, the positions of the operands that it must not overwrite or take over."""
 
 
 @dataclass(eq=False)
@@ -38,7 +42,7 @@ class _Analysis:
         self.position = {op: i for i, op in enumerate(ops)}
         self.updated = set(ancestors(v for op in ops for v in written_by(op) if is_tensor(v)))
         self.memories: dict[SSAValue, set[_Memory]] = {}
-        self.copies: dict[Operation, list[int]] = {}
+        self.copies: Copies = {}
         self.loop: Operation | None = None
         self.skipped: list[range] = []
         """Positions in the `else` blocks of the branches whose `then` block we are in."""
@@ -142,8 +146,10 @@ class _Analysis:
         self.name_results(op, [{r: self.held_by(entering(r)) | {_READ_ONLY} for r in others}])
 
 
-def needed_copies(function: FuncOp) -> dict[Operation, list[int]]:
-    """For each op, the positions of the operands that it must not overwrite or take over."""
+def needed_copies(function: FuncOp, writable: Iterable[SSAValue] = ()) -> Copies:
+    """Which updates must copy, if the `writable` arguments count as the function's own memory."""
     analysis = _Analysis(function)
+    for argument in writable:
+        analysis.name(argument, {_Memory(None)})
     analysis.visit(function.body.block)
     return analysis.copies

@@ -59,7 +59,7 @@ def _send_tangent(t: Tangents, op: Operation) -> None:
     given, result = op.operands[0], op.results[0]
     if _is_linear(op, t.is_active):
         operands = [t.of(given), *op.operands[1:]]
-        with t.b.after(op):
+        with t.after(op):
             t.set_new(result, t.b.value(op.name, operands, result.type, **op.attributes))
     elif t.is_active(result):
         t.set(result, new_zeros(t.b, result.type))

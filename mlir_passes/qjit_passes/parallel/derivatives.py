@@ -2,13 +2,14 @@
 
 In reverse mode each call is run again just before its own reverse sweep. Then the threads share no
 tape and no adjoint, and a batch of circuits keeps one state for each thread instead of each item.
+So it is for each column of a Jacobian.
 """
 
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.autodiff import forward, reverse
+from qjit_passes.autodiff import forward, linear, reverse
 from qjit_passes.autodiff.arrays import new_zeros, plus
-from qjit_passes.autodiff.requests import request
+from qjit_passes.autodiff.requests import Positions, request
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
@@ -16,14 +17,25 @@ from qjit_passes.ir.types import element_of, shape_of
 from qjit_passes.parallel.build import build_map
 
 
-@forward.rule("parallel.map")
-def _tangents(t: forward.Tangents, op: Operation) -> None:
+def _map_jvp(t: forward.Tangents, op: Operation) -> tuple[Values, Positions]:
     wrt, of = t.active_among(op.operands), t.active_among(op.results)
     callee = t.derivatives.jvp(t.derivatives.functions.callee(op), wrt, of)
     rows = attribute(op, "mapped")
     mapped = [*rows, *(len(op.operands) + n for n, i in enumerate(wrt) if i in rows)]
     operands = [*op.operands, *(t.of(op.operands[i]) for i in wrt)]
-    t.replace_call(op, build_map(t.b, callee, operands, attribute(op, "count"), mapped), of)
+    return build_map(t.b, callee, operands, attribute(op, "count"), mapped), of
+
+
+@forward.rule("parallel.map")
+def _tangents(t: forward.Tangents, op: Operation) -> None:
+    t.replace_call(op, *_map_jvp(t, op))
+
+
+@linear.rule("parallel.map")
+def _tangents_alone(t: linear.Replay, op: Operation) -> None:
+    found, of = _map_jvp(t, op)
+    for i, tangent in zip(of, found[len(op.results) :], strict=True):
+        t.set(op.results[i], tangent)
 
 
 def _sum_of_rows(b: Builder, stack: SSAValue) -> SSAValue:

@@ -3,15 +3,18 @@
 The simulator does the work, by the method that its register names. In forward mode a register
 computes on jets, so each op only gains the tangents of its operands and results. In reverse mode
 a measurement seeds the simulator's backward sweep, and a gate takes its derivatives from it.
+When linearised, a register's shadow is such a register of jets, which is given the same gates:
+taping the state at each gate would cost more than computing it again.
 """
 
 from collections.abc import Callable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.autodiff import forward, reverse
+from qjit_passes.autodiff import forward, linear, reverse
 from qjit_passes.autodiff.activity import ALWAYS
 from qjit_passes.autodiff.forward import Tangents
+from qjit_passes.autodiff.linear import Replay
 from qjit_passes.autodiff.refusals import refusal
 from qjit_passes.autodiff.reverse import Sweep
 from qjit_passes.dialects.quantum import is_read
@@ -21,10 +24,8 @@ from qjit_passes.ir.types import F64, is_inexact
 
 _GATES = ("quantum.gate", "quantum.gates", "quantum.matrix")
 _MEASUREMENTS = ("quantum.paulis", "quantum.probs", "quantum.density_matrix", "quantum.state")
-_WITHOUT_DERIVATIVES = (
-    *("quantum.control", "quantum.end_control", "quantum.adjoint", "quantum.end_adjoint"),
-    *("quantum.measure", "quantum.split", "quantum.next"),
-)
+_SCOPES = ("quantum.control", "quantum.end_control", "quantum.adjoint", "quantum.end_adjoint")
+_WITHOUT_DERIVATIVES = (*_SCOPES, "quantum.measure", "quantum.split", "quantum.next")
 _SAMPLES = ("quantum.sample", "quantum.sampled")
 _CONSTANTS = ("quantum.weight", "quantum.uniform")
 
@@ -93,6 +94,39 @@ def _no_tangent(t: Tangents, op: Operation) -> None:
 @forward.rule(*_SAMPLES)
 def _forward_sample(t: Tangents, op: Operation) -> None:
     _check_sample(op, t.is_active)
+
+
+@linear.rule("quantum.alloc")
+def _new_shadow(t: Replay, op: Operation) -> None:
+    copy = t.repeat(op)
+    _raise_order(t, copy)
+    t.set(op.results[0], copy.results[0])
+
+
+@linear.rule(*_GATES, "quantum.seed")
+def _repeat_with_tangents(t: Replay, op: Operation) -> None:
+    _take_tangents(t, t.repeat(op))
+
+
+@linear.rule(*_MEASUREMENTS, "quantum.gradient")
+def _measure_tangents(t: Replay, op: Operation) -> None:
+    if any(map(t.is_active, op.results)):
+        _check_state(op)
+    operands = [t.of(op.operands[0]), *op.operands[1:]]
+    jet = t.b.op(op.name, operands, types_of(op.results) * 2).results
+    for result, tangent in zip(op.results, jet[len(op.results) :], strict=True):
+        t.set(result, tangent)
+
+
+@linear.rule(*_SCOPES, "quantum.next", "quantum.park", "quantum.reverse")
+def _repeat(t: Replay, op: Operation) -> None:
+    t.repeat(op)
+
+
+@linear.rule("quantum.measure")
+def _repeat_outcome(t: Replay, op: Operation) -> None:
+    copy = t.repeat(op)
+    copy.operands = [*copy.operands[:2], op.results[0]]
 
 
 @reverse.rule("quantum.alloc")

@@ -134,8 +134,9 @@ def _uniform(e: Emitter, op: Operation) -> Term:
 
 @rule("quantum.measure")
 def _measure(e: Emitter, op: Operation) -> Term:
-    options = int(attribute(op, "reset")), attribute(op, "postselect")
-    return e.call("qjit_sim_measure", "i64", *op.operands, *options, e.site(op, "measure"))
+    register, wire, outcome = (*op.operands, attribute(op, "postselect"))[:3]
+    reset, site = int(attribute(op, "reset")), e.site(op, "measure")
+    return e.call("qjit_sim_measure", "i64", register, wire, reset, outcome, site)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from qjit_passes.quantum.tables import tabulate_gates
 from qjit_passes.simplify.dead import remove_dead
 from qjit_passes.simplify.fusion import absorb_moves, fuse_chains, unshare_fills
 from qjit_passes.simplify.rewrite import rewrite
+from qjit_passes.simplify.rule_halves import split_rule
+from qjit_passes.simplify.versions import patch_versions
 
 
 def simplify(module: ModuleOp) -> None:
@@ -21,12 +23,17 @@ def simplify(module: ModuleOp) -> None:
     differentiated = set(functions.reachable(map(functions.callee, requests)))
     for function in functions:
         rewrite(function, functions, function in differentiated)
+        patched = patch_versions(function)
         absorbed = absorb_moves(function)
         remove_dead(function, functions)
-        if fuse_chains(function) or absorbed:
+        if fuse_chains(function) or absorbed or patched:
             rewrite(function, functions, function in differentiated)
             remove_dead(function, functions)
         unshare_fills(function)
         if run_passes(function) | tabulate_gates(function):
             remove_dead(function, functions)
+    jacobians = [functions.callee(op) for op in requests if op.name == "gradient.jacobian"]
+    for function in functions.reachable(jacobians):
+        if "jvp" in function.attributes and "jvp_early" not in function.attributes:
+            split_rule(functions, function)
     functions.remove_unreachable()

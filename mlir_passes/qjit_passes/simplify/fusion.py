@@ -25,7 +25,7 @@ from qjit_passes.simplify.splice import Indices, follow, reindexed, splice, unwr
 
 _LARGEST_BODY = 64  # ops; beyond it registers run out, and so would Python's stack
 _LARGEST_MOVE = 12
-_UPDATES = CONTROL_FLOW | {"tensor.insert", "tensor.insert_slice", "scf.yield"}
+_UPDATES = CONTROL_FLOW | {"tensor.insert", "tensor.insert_slice", "scf.yield", "func.call"}
 _COUNTING = ("tensor.extract", "arith.index_cast", "arith.sitofp")
 
 
