@@ -151,3 +151,51 @@ def test_a_tracker_is_told_that_it_sees_nothing():
     circuit = qnode(qml.state, 1)
     with qml.Tracker(circuit.device), pytest.warns(UserWarning, match="Tracker does not see"):
         qjit.qjit(circuit)()
+
+
+def test_branches_that_return_different_measurements():
+    def early(t, n):
+        scramble(2)
+        if n == 0:
+            return qml.expval(t * X(0) + Z(1)), qml.probs(0)
+        qml.RX(t, 0)
+        if n == 1:
+            return qml.var(Y(0)), qml.probs(1)
+        return qml.expval(t**2 * Z(0)), qml.probs(op=X(1))
+
+    def by_cond(t, n):
+        qml.RX(t, 0)
+        return qml.cond(n == 1, lambda: qml.expval(t * Z(0)), lambda: qml.expval(Y(0)))()
+
+    for function, autograph in ((early, True), (by_cond, False)):
+        circuit = qnode(function, 2)
+        compiled = qjit.qjit(circuit, autograph=autograph)
+        for n in range(3):
+            assert_same(compiled(0.7, n), circuit(0.7, n))
+    assert_same(qjit.qjit(qjit.grad(circuit))(0.7, 1), np.cos(0.7) - 0.7 * np.sin(0.7))
+    with pytest.raises(TypeError, match="must have one shape"):
+        qjit.qjit(qnode(lambda n: qml.cond(n == 1, qml.probs, qml.density_matrix)([0]), 1))(1)
+
+
+class Overlap(qml.measurements.StateMeasurement):
+    def process_state(self, state, wire_order):
+        return qml.math.abs(state[1] + state[2]) ** 2
+
+
+class Ones(qml.measurements.SampleMeasurement):
+    def process_samples(self, samples, wire_order, shot_range=None, bin_size=None):
+        return float(qml.counts(wires=self.wires).process_samples(samples, wire_order).get("1", 0))
+
+    def process_counts(self, counts, wire_order):
+        raise NotImplementedError
+
+
+def test_measurements_that_users_define():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 2), lambda: Overlap(wires=[0])), 3)
+    found = qjit.qjit(qjit.value_and_grad(circuit))(0.3)
+    assert_same(found, (circuit(0.3), qml.grad(circuit)(pnp.array(0.3))))
+    sampled = qnode(
+        after_scrambling(lambda: None, lambda: (Ones(wires=[1]), qml.sample(wires=1))), 3, shots=50
+    )
+    ones, samples = qjit.qjit(sampled)()
+    assert ones == samples.sum()

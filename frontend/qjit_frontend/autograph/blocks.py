@@ -21,6 +21,7 @@ from qjit_frontend.autograph.syntax import RESULT
 from qjit_frontend.classical.staging import stage_branches, trace_branch
 from qjit_frontend.classical.values import Static, freeze, thaw
 from qjit_frontend.lowering.engine import from_stored, is_key
+from qjit_frontend.quantum.choices import blanked
 from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import is_user_file, refusal
 from qjit_frontend.tracing import Traced, capture_cache, setting
@@ -136,7 +137,7 @@ class _Branch:
 
 
 def _like(model: Any) -> Any:
-    frozen = freeze(model)
+    frozen = freeze(blanked(model))
     return frozen.layout.fill(_zeros(jax.typeof(leaf)) for leaf in frozen.numbers)
 
 
@@ -186,7 +187,7 @@ def stage_if(statement: Statement, predicate: Any, *blocks: Block) -> Any:
         ]
         if not values or any(value is UNDEFINED for value in values):
             lost[place] = "is not given a value by every branch of this `if`"
-        elif _layout(values[0]) != _layout(values[-1]):
+        elif _layout(blanked(values[0])) != _layout(blanked(values[-1])):
             lost[place] = "has different shapes or types in the branches of this `if`"
         elif isinstance(values[0], int) and Static(values[0]) == Static(values[-1]):
             settled[place] = values[0]

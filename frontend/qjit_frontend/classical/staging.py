@@ -16,6 +16,7 @@ from jax.core import ShapedArray
 from qjit_frontend import trainable
 from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
 from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
+from qjit_frontend.quantum import choices
 from qjit_frontend.source import refusal
 from qjit_frontend.tracing import Traced, trace
 
@@ -89,11 +90,25 @@ def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: A
 
 
 def trace_branch(branch: Callable[[], Any]) -> Traced:
-    return trace(lambda: freeze(branch()), [], "branch")
+    return trace(lambda: freeze(choices.packed(branch())), [], "branch")
+
+
+def _with_all_measurements(branches: Sequence[Traced]) -> Sequence[Traced]:
+    """Branches that return different measurements, made to return a choice among them all."""
+    rivals = [choices.packs_in(thaw(b.out_tree, b.function.out_avals)) for b in branches]
+    if not rivals[0] or len(set(map(len, rivals))) > 1:
+        return branches
+
+    def replay(branch: Traced) -> Any:
+        return choices.widened(thaw(branch.out_tree, branch.function(*branch.closure)), rivals)
+
+    return [trace_branch(partial(replay, branch)) for branch in branches]
 
 
 def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any:
     """The result of the first branch whose traced bool is true, or else of the one branch more."""
+    if any(other.out_tree != branches[0].out_tree for other in branches):
+        branches = _with_all_measurements(branches)
     structure = branches[0].out_tree
     for other in branches:
         if other.out_tree != structure:
@@ -107,6 +122,5 @@ def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any
     columns = enumerate(zip(*(function.out_avals for function in functions), strict=True))
     results = tuple(promoted(avals, partial(describe, leaf)) for leaf, avals in columns)
     closures = [value for branch in branches for value in branch.closure]
-    return thaw(
-        structure, branch_p.bind(*predicates, *closures, branches=functions, results=results)
-    )
+    values = branch_p.bind(*predicates, *closures, branches=functions, results=results)
+    return choices.unpacked(thaw(structure, values))

@@ -20,6 +20,7 @@ from pennylane.measurements import Shots
 from qjit_frontend.mpi.primitives import Communicator, shared
 from qjit_frontend.quantum import readout
 from qjit_frontend.quantum.circuit import Settings
+from qjit_frontend.quantum.custom_measurements import processed
 from qjit_frontend.quantum.frozen import Frozen
 from qjit_frontend.quantum.moments import Moments, finish
 from qjit_frontend.quantum.primitives import INTEGER, check, inline, instruction, register_p
@@ -176,6 +177,11 @@ def _until_full(
     return lax.while_loop(lambda state: state[1].shots < shots, again, (0, totals))[1]
 
 
+def _finish_custom(request: Request, result: Any) -> Any:
+    custom = request.options.get("custom")
+    return result if custom is None else processed(custom, request.kind, result, request.wires)
+
+
 def _on_register(plan: Plan, shots: Any) -> list[Any]:
     """The results for one number of shots, with a leading axis if the circuit broadcasts."""
     run = _all_branches if plan.outcomes is Outcomes.ALL_BRANCHES else _one_branch
@@ -193,7 +199,7 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
         results = register_p.bind(lane, *traced.closure, *comm, **parameters)
         if plan.comm:
             results = [shared("result", x, plan.comm) for x in results]
-        return traced.out_tree.unflatten(results)
+        return [*map(_finish_custom, plan.requests, traced.out_tree.unflatten(results))]
 
     if plan.settings.batch is None:
         return once(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from pennylane.ops import MeasurementValue
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.quantum import recipes
+from qjit_frontend.quantum import choices, recipes
 from qjit_frontend.quantum.broadcasting import batch_size
 from qjit_frontend.quantum.circuit import WATCHER, Settings
 from qjit_frontend.quantum.dequeuing import settle_the_rest, settled
@@ -297,6 +298,10 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
     )
 
 
+def _spread(function: Callable[[], Any]) -> Any:
+    return choices.spread(function())
+
+
 def simulate(
     qnode: qml.QNode,
     function: Callable[[], Any],
@@ -308,12 +313,13 @@ def simulate(
 
     With a shot vector, a tuple of those.
     """
+    function = partial(_spread, function)
     if log := WATCHER.get():
         function = log.around(function, qnode.device, shots)
     line = current_line()
 
     def request(recorder: Recorder, result: Any) -> Request:
-        return describe(result, recorder.line_of(result) or line, recorder.value_of)
+        return describe(result, recorder.line_of(result) or line, recorder.value_of, bool(shots))
 
     circuit = record(function, name_of(qnode), request)
     if may_decline:
@@ -322,5 +328,5 @@ def simulate(
         if _sees_allocations(qnode.device, circuit):
             raise PrefersTapeError("a measurement of all wires leaves out those that are allocated")
     rows = execute(_plan(qnode, circuit, shots, passes), shots)
-    results = tuple(map(circuit.tree.unflatten, rows))
+    results = tuple(choices.chosen(circuit.tree.unflatten(row)) for row in rows)
     return results if shots.has_partitioned_shots else results[0]

@@ -97,7 +97,12 @@ def _record(function: Callable[[], Any], shots: Shots) -> tuple[QuantumScript, A
     if any(isinstance(x, qml.ops.MeasurementValue) for x in jax.tree.leaves(output, is_result)):
         raise _NotATapeError(None)
     tape = QuantumScript.from_queue(queue, shots)
-    tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
+    parameters = tape.get_parameters(False)
+    tape.trainable_params = qml.math.get_trainable_indices(parameters)
+    if trainable.marks().has_tensors:  # by itself PennyLane takes every tracer to be trainable
+        tape.trainable_params = [
+            i for i, x in enumerate(parameters) if trainable.may_be_trainable(x)
+        ]
     return tape, output
 
 

@@ -208,7 +208,12 @@ class Recorder:
             return value
         if any(m.meas_uid not in self._outcomes for m in value.measurements):
             raise refusal("This mid-circuit measurement is not part of the QNode that uses it")
-        return value.processing_fn(*(self._outcomes[m.meas_uid] for m in value.measurements))
+        outcomes = [self._outcomes[m.meas_uid] for m in value.measurements]
+        try:
+            return value.processing_fn(*outcomes)
+        except jax.errors.ConcretizationTypeError:  # it is written with Python's `or` or `if`
+            table = jax.numpy.array([result for _, result in value.items()])
+            return table.reshape((2,) * len(outcomes))[tuple(outcomes)]
 
     @contextmanager
     def body(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from pennylane import measurements as mp
 from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
 
+from qjit_frontend.quantum.custom_measurements import source_of
 from qjit_frontend.quantum.observables import Observable, split_observable
 from qjit_frontend.source import refusal
 from qjit_passes.ir.attributes import Line
@@ -59,7 +60,9 @@ def _outcomes(values: Any, value_of: Callable[[Any], Any]) -> Any:
     return value
 
 
-def describe(result: Any, line: Line | None, value_of: Callable[[Any], Any]) -> Request:
+def describe(
+    result: Any, line: Line | None, value_of: Callable[[Any], Any], has_shots: bool
+) -> Request:
     """The request for one leaf of what a quantum function returned."""
     if isinstance(result, Operator):
         raise refusal(f"A QNode cannot return {result.name} itself; measure it", TypeError, line)
@@ -70,7 +73,7 @@ def describe(result: Any, line: Line | None, value_of: Callable[[Any], Any]) -> 
         )
     kind = _KINDS.get(type(result))
     if kind is None:
-        raise refusal(f"The measurement {type(result).__name__} is not supported", line=line)
+        return Request(source_of(result, has_shots, line), line, options={"custom": result})
 
     request = Request(kind, line)
     for name in ("log_base", "_dtype", "seed", "k"):
