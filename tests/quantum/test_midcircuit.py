@@ -7,7 +7,7 @@ import pennylane as qml
 import pytest
 
 import qjit
-from agreement import assert_same
+from agreement import assert_same, by_jax
 from circuits import assert_compiles_unchanged, qnode, scramble, slopes
 
 ANGLES = np.array([0.9, -0.6, 1.7])
@@ -148,6 +148,33 @@ def test_postselected_state_and_gradient_are_normalised():
 
     expected = amplitudes(1.1), jax.jacobian(lambda x: amplitudes(x) ** 2)(1.1)
     assert_same(qjit.qjit(results)(1.1), expected)
+
+
+def test_derivatives_through_many_collapses():
+    rounds = 23
+
+    def circuit(x):
+        for turn in range(rounds):
+            qml.RY(x[turn % 2] + turn, 0)
+            qml.CRY(x[2], [0, 1])
+            qjit.measure(1, postselect=int(turn == 9), reset=True)
+        qml.RY(x[0], 0)
+        return qml.expval(qml.Z(0))
+
+    def by_hand(x):
+        def turned(angle, vector):
+            cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
+            return jnp.array([[cos, -sin], [sin, cos]]) @ vector
+
+        vector, kept = jnp.array([1.0, 0.0]), [[1, jnp.cos(x[2] / 2)], [0, jnp.sin(x[2] / 2)]]
+        for turn in range(rounds):
+            vector = turned(x[turn % 2] + turn, vector) * jnp.array(kept[turn == 9])
+        squares = turned(x[0], vector) ** 2
+        return (squares[0] - squares[1]) / jnp.sum(squares)
+
+    ours = qnode(circuit, 2)
+    found = qjit.qjit(lambda x: (qjit.grad(ours)(x), qjit.hessian(ours)(x)))(ANGLES)
+    assert_same(found, by_jax(lambda x: (jax.grad(by_hand)(x), jax.hessian(by_hand)(x)), ANGLES))
 
 
 def test_repeat_until_success_is_averaged_exactly():

@@ -10,6 +10,7 @@ from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.simulator import linear, visits
 from qjit_runtime.simulator.algebra import MATRIX_SIZE, dagger, load_matrix, product
 from qjit_runtime.simulator.arrays import add_cells
+from qjit_runtime.simulator.checkpoints import Checkpoints, seek_back
 from qjit_runtime.simulator.execute import REWIND, execute, is_large
 from qjit_runtime.simulator.records import (
     LINEAR,
@@ -100,13 +101,17 @@ def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
     steps, needed = sim.steps(), origin
     while needed < stop and not step_at(steps, needed).active:
         needed += 1
-    start = max(start, needed)
+    start, saved = max(start, needed), k.stack(Checkpoints)[0]
+    saved.count = 0
     while stop > start:
         last, first = step_at(steps, stop - 1), stop - 1
         longest = min(stop - start, _LONG_BATCH if is_large(sim) else _SHORT_BATCH)
         while not last.lossy and stop - first < longest and not step_at(steps, first - 1).lossy:
             first -= 1
-        seek(sim, origin, first if last.lossy else stop)
+        if last.lossy:
+            seek_back(sim, saved, origin, start, first)
+        else:
+            seek(sim, origin, stop)
         if last.kind != LINEAR:
             _rewind(sim, first, stop)
         else:

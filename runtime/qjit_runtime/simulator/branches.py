@@ -26,11 +26,17 @@ from qjit_runtime.simulator.records import (
     put_step,
 )
 from qjit_runtime.simulator.register import qubit_of, refuse_scope
-from qjit_runtime.simulator.timeline import catch_up, new_state, release, start_again, state_bytes
+from qjit_runtime.simulator.timeline import (
+    SPARE_BYTES,
+    catch_up,
+    new_state,
+    release,
+    start_again,
+    state_bytes,
+)
 from qjit_runtime.simulator.visits import observe
 
 MOST_BRANCHES = 2**22
-_SNAPSHOT_BYTES = 2**28
 _ANY, _KEEPS_SHOTS = -1, 2
 _NEGLIGIBLE = 1e-28  # a probability that is rounding error in the amplitudes
 
@@ -113,7 +119,7 @@ def _collapse(sim: Register, qubit: int, fork: Fork, reset: int) -> None:
 
 @inline
 def _take_snapshot(sim: Register, fork: Fork) -> None:
-    fits = (sim.snapshots + 1) * state_bytes(sim) <= _SNAPSHOT_BYTES
+    fits = (sim.snapshots + 1) * state_bytes(sim) <= SPARE_BYTES
     returns = fork.outcome == 0 and fork.weights[1] > 0
     fork.snapshot = NULL
     if fits and returns and not (sim.keeps_log or sim.partition):

@@ -1,7 +1,7 @@
 """Brings the state to any point among a register's steps.
 
-Going back means starting again. That is all the checkpointing there is: it takes no memory, and
-serves what a backward sweep cannot undo, further rows of a Jacobian, and earlier branches alike.
+Going back means starting again. That takes no memory, and serves what a backward sweep cannot undo,
+further rows of a Jacobian, and earlier branches alike.
 """
 
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
@@ -13,6 +13,8 @@ from qjit_runtime.simulator.fusion import fuse
 from qjit_runtime.simulator.records import IMAGINARY, LINEAR, Register, step_at
 
 NOWHERE = -1
+SPARE_BYTES = 2**28
+"""How much a register may spend on states that only save it from starting again."""
 
 
 def state_bytes(sim: Register) -> int:
