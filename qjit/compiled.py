@@ -65,6 +65,7 @@ class QJIT:
         self._executables: dict[Signature, Executable] = {}
         self._shortcuts: dict[tuple[Any, ...], Executable] = {}  # by `kind_of` in place of avals
         self._with_gates: dict[Signature, bool] = {}
+        self._needed: dict[PyTreeDef, frozenset[int]] = {}  # leaves whose values are compiled in
         self._locks: dict[tuple[int, Signature], Any] = {}
         self._latest: Signature | None = None
         self._recompilations = 0
@@ -91,7 +92,9 @@ class QJIT:
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
         given, tree = handles.opened(leaves, tree)
         values = [*map(getval, given)]
-        leaves, flags = arguments.readable(self.original_function, tree, values), flags_of(values)
+        leaves = arguments.readable(self.original_function, tree, values)
+        needed = self._needed.get(tree, frozenset())
+        flags = flags_of(values, needed)
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
         shortcut, is_boxed = (tree, *map(kind_of, leaves), *flags), any(map(isbox, given))
@@ -99,7 +102,14 @@ class QJIT:
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
-            executable = self._executable(self._signature_of(tree, leaves, flags))
+            try:
+                executable = self._executable(self._signature_of(tree, leaves, flags))
+            except Exception as error:
+                if vars(error).get("needed", needed) <= needed:
+                    raise
+                self._needed[tree] = needed | vars(error)["needed"]
+            if executable is None:
+                return self._call_slowly(tree, given)
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
@@ -147,7 +157,8 @@ class QJIT:
     def _capture(self, signature: Signature) -> Executable:
         def function(*leaves: Any) -> Any:
             trainable.mark(leaves, trainable.Status.PLAIN)
-            return pennylane.keeping_flags(self._apply(signature[0], *leaves))
+            with pennylane.noting_needs(leaves):
+                return pennylane.keeping_flags(self._apply(signature[0], *leaves))
 
         return quantum.finding_batches(
             lambda: Executable(function, signature[1:], self.__name__, self._options)

@@ -21,7 +21,7 @@ from pennylane.capture import ABCCaptureMeta
 from pennylane.queuing import AnnotatedQueue, QueuingManager
 
 from qjit_frontend.source import refusal
-from qjit_frontend.tracing import is_capturing
+from qjit_frontend.tracing import is_capturing, sources_of
 
 
 def restore_jax_names() -> None:
@@ -163,6 +163,27 @@ def speed_up_tracers(
 
     for name, method in methods.items():
         setattr(DynamicJaxprTracer, name, switched(getattr(DynamicJaxprTracer, name), method))
+
+
+def note_integers_that_operators_refuse() -> None:
+    """`Adder(k, ...)` and others take only a Python integer, which an argument has ceased to be.
+
+    The exception gets the traced integers as `integers`, so that their values can be compiled in.
+    """
+    plain = ABCCaptureMeta.__call__
+
+    def construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return plain(cls, *args, **kwargs)
+        except Exception as error:
+            if is_capturing():
+                given = [args, [value for name, value in kwargs.items() if name != "wires"]]
+                leaves = jax.tree.leaves(given, _is_operator)
+                traced = [x for x in leaves if isinstance(x, jax.core.Tracer)]
+                vars(error)["integers"] = sources_of([x for x in traced if x.dtype.kind in "biu"])
+            raise
+
+    ABCCaptureMeta.__call__ = construct
 
 
 class _MethodWhile:

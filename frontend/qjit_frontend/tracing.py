@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 from jax.core import Tracer
+from jax.interpreters.partial_eval import DynamicJaxprTracer
 from jax.tree_util import PyTreeDef
 
 from qjit_frontend.source import raising_line, with_line
@@ -175,6 +176,26 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
 def variable_of(tracer: Any) -> Any:
     """The jaxpr variable that a tracer stands for, which outlives its trace."""
     return getattr(tracer, "val", tracer)
+
+
+def operands_of(tracer: Any) -> Sequence[Any]:
+    """What a tracer of a running trace is computed from; nothing if it is an argument."""
+    if not isinstance(tracer, DynamicJaxprTracer):
+        return ()
+    if tracer.parent is not None:
+        return tracer.parent.in_tracers
+    outer = tracer._trace.get_const(tracer)
+    return () if outer is None else [outer]
+
+
+def sources_of(tracers: Sequence[Any]) -> list[Any]:
+    """The tracers, and all that they are computed from."""
+    found, waiting = {}, list(tracers)
+    while waiting:
+        if id(tracer := waiting.pop()) not in found:
+            found[id(tracer)] = tracer
+            waiting += operands_of(tracer)
+    return list(found.values())
 
 
 EXHAUSTED = (RecursionError, MemoryError)

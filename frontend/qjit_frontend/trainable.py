@@ -16,7 +16,7 @@ from jax.interpreters.partial_eval import DynamicJaxprTracer
 from pennylane.numpy import tensor
 
 from qjit_frontend.source import current_line
-from qjit_frontend.tracing import capture_cache
+from qjit_frontend.tracing import capture_cache, operands_of
 
 
 class Status(IntEnum):
@@ -71,9 +71,8 @@ def _sources(value: Any) -> Sequence[Any]:
     if not isinstance(value, DynamicJaxprTracer):  # of `jax.grad` or its kin
         return [Status.TRAINABLE]
     if value.parent is not None:
-        return [] if value.parent.primitive.name == "stop_gradient" else value.parent.in_tracers
-    outer = value._trace.get_const(value)
-    return [Status.UNKNOWN if outer is None else outer]
+        return [] if value.parent.primitive.name == "stop_gradient" else operands_of(value)
+    return operands_of(value) or [Status.UNKNOWN]
 
 
 def status_of(*values: Any) -> Status:

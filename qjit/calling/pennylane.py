@@ -1,11 +1,12 @@
-"""A compiled function in plain PennyLane: under autograd, and inside a QNode that is not compiled.
+"""A compiled function in plain PennyLane: with its arrays, under autograd, inside a plain QNode.
 
 Autograd is what `qml.grad` and PennyLane's optimisers differentiate with. To it a program is one
 primitive, whose derivative is another program of ours.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -46,16 +47,51 @@ def _as_tensor(requires_grad: bool, children: Sequence[Any]) -> Any:
 jax.tree_util.register_pytree_node(_Tensor, lambda x: ([x.value], x.requires_grad), _as_tensor)
 
 
-def flags_of(leaves: Sequence[Any]) -> tuple[bool | None, ...]:
-    """The `requires_grad` of each leaf that has one; nothing if none has."""
-    flags = tuple(bool(x.requires_grad) if isinstance(x, tensor) else None for x in leaves)
-    return flags if flags.count(None) < len(flags) else ()
+@dataclass(frozen=True)
+class _Known:
+    """The node above a leaf of integers that an operator needs when compiling: their value."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    data: bytes
+
+    def value(self, _children: Any) -> Any:
+        array = np.frombuffer(self.data, self.dtype).reshape(self.shape)
+        return array if self.shape else array.item()
 
 
-def with_flags(tree: PyTreeDef, flags: Sequence[bool | None]) -> PyTreeDef:
-    """The structure of a call's arguments, such that their tracers are marked with the flags."""
-    twigs = (jax.tree.structure(0 if flag is None else _Tensor(0, flag)) for flag in flags)
-    return grafted(tree, twigs) if flags else tree
+jax.tree_util.register_pytree_node(_Known, lambda x: ([0], x), _Known.value)
+
+
+def flags_of(leaves: Sequence[Any], needed: Collection[int] = ()) -> tuple[Any, ...]:
+    """For each leaf its value if that is `needed`, or else its `requires_grad`; or nothing."""
+    flags: list[Any] = [bool(x.requires_grad) if isinstance(x, tensor) else None for x in leaves]
+    for i in needed:
+        if (
+            not isinstance(leaves[i], Tracer)
+            and (array := np.asarray(leaves[i])).dtype.kind in "biu"
+        ):
+            flags[i] = _Known(array.shape, array.dtype, array.tobytes())
+    return tuple(flags) if flags.count(None) < len(flags) else ()
+
+
+def with_flags(tree: PyTreeDef, flags: Sequence[Any]) -> PyTreeDef:
+    """The structure of a call's arguments, such that the function is given what the flags say."""
+    nodes = (_Tensor(0, flag) if type(flag) is bool else flag or 0 for flag in flags)
+    return grafted(tree, map(jax.tree.structure, nodes)) if flags else tree
+
+
+@contextmanager
+def noting_needs(leaves: Sequence[Any]) -> Iterator[None]:
+    """Gives an operator's refusal of traced integers the positions of those that are `needed`."""
+    try:
+        yield
+    except Exception as error:
+        refused = set(map(id, vars(error).pop("integers", ())))
+        needed = [i for i, x in enumerate(leaves) if id(x) in refused and x.dtype.kind in "biu"]
+        if needed:
+            vars(error)["needed"] = frozenset(needed)
+        raise
 
 
 def keeping_flags(results: Any) -> Any:

@@ -199,3 +199,22 @@ def test_measurements_that_users_define():
     )
     ones, samples = qjit.qjit(sampled)()
     assert ones == samples.sum()
+
+
+def test_integers_that_an_operator_cannot_trace_are_compiled_in():
+    def gates(t, k, order, wire):
+        qml.Adder(k + 1, [0, 1, 2])
+        qml.Permute(order, [0, 1, 2])
+        qml.RX(t, wires=wire)
+
+    circuit = qnode(after_scrambling(gates), 3)
+    compiled = qjit.qjit(circuit)
+    for arguments in [(0.3, 2, [2, 0, 1], 0), (0.4, 2, [2, 0, 1], 1), (0.3, 4, [1, 0, 2], 2)]:
+        assert_same(compiled(*arguments), circuit(*arguments))
+    assert len(compiled._executables) == 2
+
+
+def test_a_traced_projector_is_checked():
+    circuit = qnode(lambda bits: qml.expval(2 * qml.Projector(bits, [0, 1])), 2)
+    with pytest.raises(RuntimeError, match="Projector needs a state of zeros and ones"):
+        qjit.qjit(circuit)(np.array([2, 0]))

@@ -28,6 +28,7 @@ __all__ = [
 patches.restore_jax_names()
 patches.separate_queues_by_thread()
 patches.accept_lists_of_tracers()
+patches.note_integers_that_operators_refuse()
 patches.intercept_qnodes(call_qnode)
 patches.refuse_autograd_optimisers()
 patches.speed_up_tracers(elements.METHODS, elements.is_fast)

@@ -63,6 +63,14 @@ def _by_matrix(out: Expander, op: Any) -> None:
     out.matrix(out.own_row(op).matrix(), op.wires, op.name)
 
 
+@expands(qml.pulse.ParametrizedEvolution)
+def _pulse(out: Expander, op: Any) -> None:
+    """With `return_intermediate` it broadcasts over its times, which are no parameter."""
+    if not op.has_matrix:
+        raise out.refusal(f"{op.name} needs its parameters and times", ValueError)
+    out.matrix(op.matrix(), op.wires, op.name)
+
+
 @expands(qml.PCPhase)
 def _projector_controlled_phase(out: Expander, op: Any) -> None:
     inside, size = op.hyperparameters["dimension"]

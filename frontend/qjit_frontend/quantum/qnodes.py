@@ -222,7 +222,10 @@ def _through_tapes(qnode: qml.QNode, function: "_Call", shots: Shots) -> Any:
         raise _NotATapeError(None)  # a transform would take two such wires to be different
     pipeline.set_classical_component(qnode, function.args, function.kwargs)
     with on_top(AnnotatedQueue()):  # under a queue PennyLane takes its plain paths
-        tapes, postprocess = pipeline((tape,))
+        try:
+            tapes, postprocess = pipeline((tape,))
+        except NEEDS_CONCRETE_VALUE as error:  # a transform looks at the parameters' values
+            raise _NotATapeError(None) from error
     results = tapes if pipeline.is_informative else tuple(_execute(qnode, tapes))
     with on_top(AnnotatedQueue()):
         (result,) = postprocess(results)
@@ -262,6 +265,27 @@ def _transform_name(transform: Any) -> str:
     return name_of(function) if is_known else f"{function.__module__}.{name_of(function)}"
 
 
+def _can_transform_at_run_time(qnode: qml.QNode, shots: Shots) -> bool:
+    """The results must keep their shapes, and `seed=` would not reach the shots."""
+    pipeline = qnode.compile_pipeline
+    return not (
+        shots
+        or pipeline.is_informative
+        or pipeline.has_classical_cotransform()
+        or getattr(qnode.device, "_debugger", None)
+    )
+
+
+def _on_own_device(qnode: qml.QNode) -> qml.QNode:
+    """Our simulator as a device, which takes the tapes that Python makes at run time."""
+    if qnode.device.name != "qjit.qubit":
+        qnode = copy.copy(qnode)
+        qnode.device = qml.device("qjit.qubit", wires=qnode.device.wires)
+        if qnode.diff_method in ("backprop", "adjoint"):
+            qnode.diff_method = "best"
+    return qnode
+
+
 def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
     transforms = list(qnode.compile_pipeline)
     names = [_transform_name(transform) for transform in transforms]
@@ -292,9 +316,12 @@ def _run(qnode: qml.QNode, function: _Call, shots: Shots) -> Any:
         if not simulated:
             return unrolling.execute_function(qnode, function, shots)
         if needed := [name for name in names if name not in _OPTIONAL_TRANSFORMS]:
+            with suppress(CompileError):
+                if _can_transform_at_run_time(qnode, shots):
+                    return unrolling.execute_function(_on_own_device(qnode), function, shots)
             raise refusal(
-                f"The transform '{needed[0]}' needs a fixed list of gates, but the wires, loops or "
-                f"branches of '{name_of(qnode)}' depend on values known only at run time",
+                f"The transform '{needed[0]}' needs a fixed list of gates, but those of "
+                f"'{name_of(qnode)}' depend on values known only at run time",
                 line=error.args[0] if error.args else None,
             ) from error.__cause__
     return simulate(qnode, function, shots, passes)

@@ -9,10 +9,13 @@ import numpy as np
 from jax.core import Tracer
 from pennylane import measurements as mp
 from pennylane.operation import Operator
-from pennylane.ops import MeasurementValue
+from pennylane.ops import MeasurementValue, SymbolicOp
+from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qjit_frontend.quantum.custom_measurements import source_of
+from qjit_frontend.quantum.frozen import tracers_in
 from qjit_frontend.quantum.observables import Observable, split_observable
+from qjit_frontend.quantum.primitives import check
 from qjit_frontend.source import refusal
 from qjit_passes.ir.attributes import Line
 
@@ -60,6 +63,16 @@ def _outcomes(values: Any, value_of: Callable[[Any], Any]) -> Any:
     return value
 
 
+def _check_projectors(op: Any, line: Line | None) -> None:
+    """PennyLane checks only a basis state that is not traced."""
+    if isinstance(op, BasisStateProjector) and tracers_in(op.data):
+        bits = jnp.asarray(op.data[0])
+        check(jnp.all((bits == 0) | (bits == 1)), "Projector needs a state of zeros and ones", line)
+    elif op.pauli_rep is None:
+        for part in [op.base] if isinstance(op, SymbolicOp) else getattr(op, "operands", ()):
+            _check_projectors(part, line)
+
+
 def describe(
     result: Any, line: Line | None, value_of: Callable[[Any], Any], has_shots: bool
 ) -> Request:
@@ -93,6 +106,7 @@ def describe(
     if kind == "mutual_info":
         request.options["first"] = len(result.raw_wires[0])
     if result.obs is not None:
+        _check_projectors(result.obs, line)
         request.observable = split_observable(result.obs)
         request.operator = None if kind == "expval" else result.obs
     else:
