@@ -82,7 +82,8 @@ def test_derivatives_pass_through_samplers():
     def loss(x):
         key = random.key(4)
         draws = random.weibull_min(key, x, x, (9,)) + random.truncated_normal(key, -x, x, (9,))
-        return jnp.sum(draws * random.pareto(key, x, (9,)))
+        more = random.multivariate_normal(key, draws[:2], x * jnp.eye(2))
+        return jnp.sum(draws * random.pareto(key, x, (9,))) + more.prod()
 
     found = qjit.qjit(lambda x: (qjit.grad(loss)(x), qjit.hessian(loss)(x)))(1.7)
     assert_agree(found, by_jax(lambda x: (jax.grad(loss)(x), jax.hessian(loss)(x)), 1.7))

@@ -211,7 +211,8 @@ def _dot_general(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAVa
         axes = range(len(shape_of(array)))
         inputs.append(Operand(array, tuple(places[a] if a in places else next(free) for a in axes)))
     domain = [*aval.shape, *(shape_of(operands[0])[axis] for axis in contracted[0])]
-    if scope.is_sampler and aval.dtype.kind == "f" and math.prod(domain[rank:]) <= arrays.FEW:
+    is_short = aval.dtype.kind == "f" and math.prod(domain[rank:]) <= arrays.FEW
+    if is_short and scope.is_sampler and not scope.order:
         zero = b.constant(0, element_type(aval.dtype))  # one term after another, as in XLA
         return fold(b, domain, range(rank), inputs, [zero], lambda x, *yz: [x.op("math.fma", *yz)])[
             0

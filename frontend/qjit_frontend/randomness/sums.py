@@ -28,7 +28,8 @@ def _pieces(rows: Any, size: int, before: int) -> Any:
 
 def _sum(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
     b, aval, axes = scope.b, equation.invars[0].aval, equation.params["axes"]
-    if aval.dtype.kind != "f" or len(axes) != 1 or not aval.size:
+    # A sum that is differentiated must be one that may be reordered.
+    if scope.order or aval.dtype.kind != "f" or len(axes) != 1 or not aval.size:
         return RULES["reduce_sum"](scope, equation, array)
     (axis,) = axes
 
@@ -63,7 +64,7 @@ def _totals(rows: Any, reverse: bool) -> Any:
 
 def _running_sum(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
     aval, axis = equation.invars[0].aval, equation.params["axis"]
-    if aval.dtype.kind != "f":
+    if scope.order or aval.dtype.kind != "f":
         return RULES["cumsum"](scope, equation, array)
 
     def totals(x: Any) -> Any:
