@@ -155,6 +155,15 @@ def test_samples_have_no_derivative(device, result):
         qjit.qjit(qjit.grad(loss))(0.3)
 
 
+def test_gradient_of_a_shadow_estimate():
+    def circuit(x):
+        qml.RX(x, 0)
+        return qml.shadow_expval(x * qml.Z(0))
+
+    found = qjit.qjit(qjit.grad(qnode(circuit, 1, shots=10_000)), seed=0)(0.8)
+    assert_same(found, np.cos(0.8) - 0.8 * np.sin(0.8), atol=0.08)
+
+
 def test_parameter_shift_of_a_state_is_refused():
     circuit = qnode(lambda x: (qml.RX(x, 0), qml.state())[1], 1, diff_method="parameter-shift")
     with pytest.raises(qjit.DifferentiableCompileError, match="cannot differentiate a state"):

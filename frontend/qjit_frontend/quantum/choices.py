@@ -47,6 +47,7 @@ def _each(function: Callable[[Any], Any], kinds: Any, tree: Any) -> Any:
     def is_leaf(node: Any) -> bool:
         return isinstance(node, Operator | MeasurementProcess | Packed | _Results)
 
+    structure: Any
     leaves, structure = jax.tree.flatten(tree, is_leaf)
     if not any(isinstance(leaf, kinds) for leaf in leaves):
         return tree

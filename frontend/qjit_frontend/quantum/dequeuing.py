@@ -196,7 +196,7 @@ class _Rehearsal:
         return self._loop(equation, body, lambda k, _: k < length, operands_of, carried)
 
     def _call(self, equation: JaxprEqn, *operands: Any) -> list[Any]:
-        return self.run(*bodies(equation), operands)  # type: ignore[call-arg]
+        return self.run(bodies(equation)[0], operands)
 
 
 class _LostError(Exception):

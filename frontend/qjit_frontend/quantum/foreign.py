@@ -22,6 +22,7 @@ from pennylane.measurements import (
 )
 from pennylane.tape import QuantumScript
 
+from qjit_frontend.patches import UnchosenSeed
 from qjit_frontend.quantum.circuit import WATCHER
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.jobs import Job, submit
@@ -110,6 +111,9 @@ def run_tapes(
         for op in tape.operations:
             if isinstance(op, qml.BasisState) and not np.isin(op.data[0], (0, 1)).all():
                 raise ValueError(f"{op.name} needs a state of zeros and ones")
+        for measurement in tape.measurements:
+            if isinstance(getattr(measurement, "seed", None), UnchosenSeed):
+                measurement.seed = UnchosenSeed(np.random.default_rng().integers(2**30))
         tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
     results = qml.execute(
         tapes,

@@ -1,7 +1,6 @@
 """NumPy's functions on traced values, as PennyLane programs are written: they become JAX's."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from qjit_frontend import trainable
 from qjit_frontend.trainable import Status
 
 # `array * tracer` arrives as a ufunc too, and must remain the tracer's own operator.
-_REFLECTED = {
+_REFLECTED: dict[Any, str] = {
     **{np.add: "radd", np.subtract: "rsub", np.multiply: "rmul", np.true_divide: "rtruediv"},
     **{np.remainder: "rmod", np.bitwise_and: "rand", np.bitwise_or: "ror", np.bitwise_xor: "rxor"},
     **{np.equal: "eq", np.not_equal: "ne", np.less: "gt", np.less_equal: "ge"},
@@ -41,7 +40,10 @@ def _call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
 
 
 def _counterpart(path: str) -> Any:
-    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), jnp)
+    found: Any = jnp
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def ufunc(tracer: Any, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -50,7 +52,8 @@ def ufunc(tracer: Any, function: Any, method: str, *args: Any, **kwargs: Any) ->
     if "out" in kwargs and kwargs["out"][0] is args[0]:  # `array += tracer` rebinds the name
         del kwargs["out"]
     if method == "__call__" and function in _REFLECTED and not isinstance(args[0], Tracer):
-        return getattr(tracer, f"__{_REFLECTED[function]}__")(args[0])
+        left = jnp.array(args[0]) if isinstance(args[0], list | tuple) else args[0]
+        return getattr(tracer, f"__{_REFLECTED[function]}__")(left)
     found = _counterpart(name if method == "__call__" else f"{name}.{method}")
     if found is None and method == "__call__":
         found = getattr(jax.scipy.special, name, None)

@@ -89,13 +89,12 @@ def record(
         return outputs[0][-1].operands
 
     traced = trace(body, [], name)
-    recorder, *output = outputs[0]
+    recorder, tree, results, frozen = outputs[0]
     if recorder.is_contested:
         traced = settled(traced)
         settle_the_rest(traced.function)
-    return Recording(
-        function, traced, equations(traced.function.jaxpr.eqns), *output, recorder.queue
-    )
+    steps = equations(traced.function.jaxpr.eqns)
+    return Recording(function, traced, steps, tree, results, frozen, recorder.queue)
 
 
 def _wires_used(steps: Sequence[Any]) -> Iterator[Any]:

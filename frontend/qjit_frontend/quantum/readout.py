@@ -74,10 +74,12 @@ def state(qubits: int, line: Line | None) -> Any:
     return primitives.state_p.bind(results=(result,))[0]
 
 
-def sample(wires: Sequence[Any], shots: Any, most: int, line: Line | None) -> Any:
+def sample(
+    wires: Sequence[Any], shots: Any, most: int, line: Line | None, **attributes: Any
+) -> Any:
     """`most` outcomes, of which the first `shots` are defined."""
-    result = ShapedArray((most,), np.int64)
-    return instruction("sample", positions(wires, "sample", line), shots, result=result, line=line)
+    result, places = ShapedArray((most,), np.int64), positions(wires, "sample", line)
+    return instruction("sample", places, shots, result=result, line=line, **attributes)
 
 
 @contextmanager

@@ -17,7 +17,8 @@ def has_recipe(op: Any) -> bool:
     recipe = getattr(op, "grad_recipe", None)
     if not recipe or all(terms is None for terms in recipe):
         return False
-    return "grad_recipe" in vars(op) or not type(op).__module__.startswith("pennylane.")
+    is_assigned = "grad_recipe" in vars(op) and type(op) is not qml.CommutingEvolution
+    return is_assigned or not type(op).__module__.startswith("pennylane.")
 
 
 def follows_recipes(qnode: qml.QNode, shots: Any) -> bool:

@@ -30,7 +30,7 @@ def _recipes(seed: int | None, shape: tuple[int, int]) -> Any:
     return lax.scan(draw, None, length=shape[0] * shape[1])[1].reshape(shape)
 
 
-def _snapshots(request: Request, shots: int) -> tuple[Any, Any]:
+def _snapshots(request: Request, shots: int, **attributes: Any) -> tuple[Any, Any]:
     """Bits and recipes."""
     wires = request.wires
     recipes = _recipes(request.options["seed"], (shots, len(wires)))
@@ -38,7 +38,7 @@ def _snapshots(request: Request, shots: int) -> tuple[Any, Any]:
     def shot(angles: Any) -> Any:
         gates = [Gate("Rot", tuple(row), (wire,)) for wire, row in zip(wires, angles, strict=True)]
         with readout.rotated(gates, request.line):
-            return readout.sample(wires, 1, 1, request.line)
+            return readout.sample(wires, 1, 1, request.line, **attributes)
 
     outcomes = lax.map(shot, jnp.asarray(_TO_Z_BASIS)[recipes])
     return (outcomes >> np.arange(len(wires))[::-1]) & 1, recipes
@@ -49,7 +49,10 @@ def _classical_shadow(request: Request, shots: int) -> Any:
 
 
 def _shadow_expval(request: Request, shots: int) -> Any:
-    bits, recipes = _snapshots(request, shots)
+    """Its derivative is that of an ordinary estimate from as many shots."""
+    observables = request.options["observables"]
+    ordinary = {id(o): readout.paulis(o.paulis.words, shots, request.line) for o in observables}
+    bits, recipes = _snapshots(request, shots, constant=True)
     size = -(-shots // request.options["k"])
 
     def estimate(observable: Observable) -> Any:
@@ -64,11 +67,11 @@ def _shadow_expval(request: Request, shots: int) -> Any:
         signs = 1 - 2 * ((bits @ support.T.astype(int)) & 1)
         values = signs * matches * 3.0 ** support.sum(axis=1)
         means = [values[start : start + size].mean(axis=0) for start in range(0, shots, size)]
-        return jnp.sum(jnp.median(jnp.stack(means), axis=0) * observable.paulis.coefficients)
+        zero = ordinary[id(observable)] - lax.stop_gradient(ordinary[id(observable)])
+        medians = jnp.median(jnp.stack(means), axis=0) + zero
+        return jnp.sum(medians * observable.paulis.coefficients)
 
-    return jnp.stack(
-        [estimate(observable) for observable in request.options["observables"]]
-    ).squeeze()
+    return jnp.stack([*map(estimate, observables)]).squeeze()
 
 
 SHADOWS = {"classical_shadow": _classical_shadow, "shadow_expval": _shadow_expval}

@@ -83,7 +83,8 @@ define("quantum.density_matrix", "(register, wires) -> the state of those wires.
 define("quantum.state", "(register) -> the amplitudes.", _UPDATES)
 define(
     "quantum.sample",
-    "(register, wires, shots) -> outcomes, of which only the first `shots` are defined.",
+    """(register, wires, shots) -> outcomes, of which only the first `shots` are defined. They are
+    an error in what is differentiated, unless marked `constant`.""",
     _DRAWS,
 )
 define(

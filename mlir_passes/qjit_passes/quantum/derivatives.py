@@ -36,6 +36,8 @@ def _parameters(op: Operation) -> Sequence[SSAValue]:
 
 def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
     """Outcomes are integers, which no derivative reaches: unchecked, it would be a silent zero."""
+    if attribute(op, "constant", False):
+        return
     if op.name == "quantum.sampled":
         inputs = list(op.operands)
     else:
