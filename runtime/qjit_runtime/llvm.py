@@ -142,8 +142,8 @@ def optimise(text: str) -> str:
 def _object(module: Any, cold: bool, alone: bool) -> bytes:
     """The code of a module's `optnone` functions, or of its others."""
     for function in () if alone else _definitions(module):
-        belongs = _has(function, b"optnone") == cold
-        function.linkage = "external" if belongs else "available_externally"
+        if _has(function, b"optnone") != cold:
+            function.linkage = "available_externally"
     code = bytes(_machine(0 if cold else 2).emit_object(module))
     return len(code).to_bytes(8, "little") + code
 
@@ -154,6 +154,10 @@ def emit_object(text: str) -> bytes:
     `optnone` functions go through LLVM's quick code generator, which is chosen for a whole module
     and is four times as fast; so a program with both sorts of function becomes two files.
     """
+    if "optnone" in text:
+        # The files may be loaded far apart, and a function that has ever been internal is taken
+        # to lie within 2 GiB of the code that uses its address.
+        text = text.replace("\ndefine internal ", "\ndefine ")
     with _lock, binding.create_context() as context, _parse(text, context) as module:
         sorts = {_has(function, b"optnone") for function in _definitions(module)}
         if len(sorts) < 2:

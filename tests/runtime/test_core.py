@@ -1,6 +1,7 @@
 """The native core, driven by small kernels in place of compiled programs."""
 
 import _thread
+import ctypes
 import threading
 
 import numpy as np
@@ -254,3 +255,13 @@ def test_object_code_is_linked_with_its_constants_and_imports():
     assert Program(code, ["erfc", "qjit_constants"], constants, [], results)() == [1.0]
     with pytest.raises(CompileError, match="'qjit_nothing'"):
         Program(code, ["qjit_nothing"], constants, [], results)
+
+
+def test_cold_code_may_be_loaded_far_from_the_hot_function_that_it_names():
+    code = llvm.emit_object(
+        "define ptr @cold() noinline optnone { ret ptr @hot }\n"
+        "define internal void @hot() { ret void }"
+    )
+    cold, far = code[: 8 + int.from_bytes(code[:8], "little")], 4096
+    library = llvm.link(cold, {"hot": far}, ["cold"])
+    assert ctypes.CFUNCTYPE(ctypes.c_void_p)(library["cold"])() == far
