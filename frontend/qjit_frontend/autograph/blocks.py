@@ -20,7 +20,7 @@ from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, need_python, 
 from qjit_frontend.autograph.syntax import RESULT
 from qjit_frontend.classical.staging import stage_branches, trace_branch
 from qjit_frontend.classical.values import Static, freeze, thaw
-from qjit_frontend.lowering.engine import from_stored, is_key
+from qjit_frontend.lowering.engine import from_stored, is_key, stored_dtype
 from qjit_frontend.quantum.choices import blanked
 from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import is_user_file, refusal
@@ -67,7 +67,7 @@ def _zeros(aval: Any) -> Any:
     if not is_key(aval):
         return np.zeros(aval.shape, aval.dtype)
     with jax.ensure_compile_time_eval():  # they may be used outside the present trace
-        return from_stored(np.zeros(aval.shape, np.uint64), aval)
+        return from_stored(np.zeros(aval.shape, stored_dtype(aval)), aval)
 
 
 def _is_from_raise(error: Exception) -> bool:

@@ -1,7 +1,7 @@
 """Gives a backward sweep the states before the steps that it cannot undo, last first.
 
-Running the circuit again for each of n such steps would take n runs. On the way to one, the state is
-saved at the middle one of those in between, and so on, which takes log n runs and as many states.
+Running the circuit again for each of n such steps would take n runs. On the way to one, the state
+is saved at the middle one of those between, and so on, which takes log n runs and as many states.
 """
 
 from qjit_runtime.kernel import Ptr, Struct, attributes, embedded, inline, kernel
