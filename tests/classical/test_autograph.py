@@ -32,6 +32,23 @@ def branches(x, n):
 
 
 @program
+def matches(x, n):
+    for i in range(n + 2):
+        match (i + n) % 5:
+            case 0:
+                continue
+            case 1 | 2 if x > 0:
+                x = x - 1
+            case other if other == n:
+                return x * other
+            case _:
+                x = x + i
+    match (n, "text"):
+        case (count, str()):
+            return x + count
+
+
+@program
 def ranges(x, n):
     for i in range(n):
         for j in range(i, -1, -2):

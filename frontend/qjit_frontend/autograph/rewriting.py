@@ -17,6 +17,7 @@ from typing import Any
 
 from qjit_frontend.autograph.jumps import remove_jumps
 from qjit_frontend.autograph.names import bound, contains, in_scope, reads
+from qjit_frontend.autograph.patterns import as_branches
 from qjit_frontend.autograph.syntax import (
     OPERATORS,
     assign,
@@ -213,6 +214,10 @@ class _Stores(_Statements):
         error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
         check = ast.If(node.test, [ast.Pass()], [at(node, ast.Raise(error))])
         return at(node, check if __debug__ else ast.Pass())
+
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        self.generic_visit(node)
+        return as_branches(node, f"subject_{next(self.numbers)}__") or [node]
 
     def visit_Global(self, node: ast.stmt) -> ast.stmt:
         return at(node, ast.Pass())  # declared again at the start of the function
