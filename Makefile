@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint pytest test-openmpi bench valgrind
+.PHONY: demo test lint pytest test-slow test-openmpi bench valgrind
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -27,6 +27,9 @@ test: lint pytest
 
 pytest: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 $(TESTS)
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 -m slow
 
 # Open MPI cannot share an environment with MPICH.
 test-openmpi: $(VENV)/.test

@@ -1,7 +1,14 @@
 """Every test runs with the memory checker on, and with a cache of its own in the checkout."""
 
+import gc
 import os
 from pathlib import Path
 
 os.environ["QJIT_CHECK_MEMORY"] = "1"
 os.environ.setdefault("QJIT_CACHE_DIR", str(Path(__file__).parents[1] / ".qjit_cache"))
+
+
+def pytest_runtest_setup():
+    """JAX's caches grow to millions of objects, which each full collection would visit."""
+    gc.collect()
+    gc.freeze()

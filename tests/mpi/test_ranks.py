@@ -63,6 +63,7 @@ def compare(folder, size):
         assert_same({name: found[name] for name in expected}, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 4])
 def test_ranks_match_a_single_process(size, tmp_path):
     job = launch(size, HERE / "on_ranks.py", tmp_path)
