@@ -49,6 +49,15 @@ def matches(x, n):
 
 
 @program
+def returns_from_a_loop_that_python_starts(x, n):
+    while n < 9:
+        if n % 3 == 0:
+            return x * float(n)
+        n += 1
+    return -x
+
+
+@program
 def ranges(x, n):
     for i in range(n):
         for j in range(i, -1, -2):
@@ -361,6 +370,15 @@ def two_shapes(x):
     return jnp.ones(3)
 
 
+def two_shapes_and_a_default(x):
+    if x > 0:
+        if x > 1:
+            return jnp.ones(2)
+        else:
+            return jnp.ones(3)
+    return jnp.ones(2)
+
+
 def appended(x):
     found = []
     if x > 0:
@@ -380,6 +398,7 @@ def growing(x):
     [
         (undefined, 1, "'y' is not given a value by every branch"),
         (two_shapes, 3, "The result has different shapes"),
+        (two_shapes_and_a_default, 2, "The result has different shapes"),
         (appended, 2, "'found' is changed in place"),
         (growing, 2, "'values' changes its shape"),
     ],

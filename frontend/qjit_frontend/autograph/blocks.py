@@ -19,9 +19,9 @@ from qjit_frontend.autograph.places import UNDEFINED, AutoGraphError, Place, Sna
 from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, need_python, prefer_python
 from qjit_frontend.autograph.syntax import RESULT
 from qjit_frontend.classical.staging import stage_branches, trace_branch
-from qjit_frontend.classical.values import Static, freeze, thaw
+from qjit_frontend.classical.values import Layout, Static, freeze, thaw
 from qjit_frontend.lowering.engine import from_stored, is_key, stored_dtype
-from qjit_frontend.quantum.choices import blanked
+from qjit_frontend.quantum.choices import blanked, packed, unpacked
 from qjit_frontend.quantum.recorder import active_recorder
 from qjit_frontend.source import is_user_file, refusal
 from qjit_frontend.tracing import Traced, capture_cache, setting
@@ -40,7 +40,7 @@ def lost_variables() -> dict[str, str]:
 def _lose(place: Place, reason: str) -> None:
     subject = "The result" if place.name == RESULT else f"'{place.name}'"
     message = f"{subject} {reason}"
-    if not place.is_cell:
+    if not place.is_cell or place.name == RESULT:  # having none would mean that nothing returned
         raise refusal(message, AutoGraphError)
     lost_variables()[place.name] = str(refusal(message))
     place.set(UNDEFINED)
@@ -206,6 +206,34 @@ class _Again(BaseException):
     """Tracing a loop's body has shown that its state is not what was assumed."""
 
 
+class _Returned:
+    """What a loop's body returns. That ends the loop, and no loop starts after a return."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.places = [statement.place(RESULT)] if RESULT in statement.assigned else []
+        self.zeros: list[Any] = []
+        self._layout: Layout | None = None
+
+    def forget(self) -> None:
+        for place in self.places:
+            place.set(UNDEFINED)
+
+    def numbers(self) -> list[Any]:
+        """Those of it that leave the body. Measurements are new objects in each trace."""
+        if not self.places or (value := self.places[0].get()) is UNDEFINED:
+            return []
+        frozen = freeze(packed(value))
+        self._layout = frozen.layout
+        if len(self.zeros) != len(frozen.numbers):
+            self.zeros = [_zeros(jax.typeof(leaf)) for leaf in frozen.numbers]
+            raise _Again
+        return frozen.numbers
+
+    def restore(self, numbers: list[Any]) -> None:
+        if self._layout is not None:
+            self.places[0].set(unpacked(self._layout.fill(numbers)))
+
+
 def stage_loop(
     statement: Statement, stage: Callable[[Block, Block, list[Any]], list[Any]], test: Block
 ) -> None:
@@ -217,7 +245,9 @@ def stage_loop(
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
     if snapshot.reaches_any(Iterator, *RANDOM_GENERATORS):  # a snapshot cannot rewind these
         need_python()
-    body, places = statement.code[0], map(statement.place, statement.assigned)
+    body, returned = statement.code[0], _Returned(statement)
+    places = [statement.place(name) for name in statement.assigned if name != RESULT]
+    ignored.update(returned.places)
     # A list or dict may be only updated in place. If it is replaced, the snapshot will show it.
     carried = {
         p: p.get()
@@ -232,7 +262,7 @@ def stage_loop(
     )
 
     def enter(state: Sequence[Any]) -> None:
-        for place, value in zip(carried, state, strict=True):
+        for place, value in zip(carried, state[: len(carried)], strict=True):
             place.set(value)
         for place in lost:
             _lose(place, "changes its shape or type in this loop")
@@ -241,6 +271,7 @@ def stage_loop(
         *leading, state = arguments
         with _undone(snapshot):
             enter(state)
+            returned.forget()
             body(*leading)
             before = len(carried), len(lost)
             for place, old in snapshot.changes().items():
@@ -252,7 +283,7 @@ def stage_loop(
                     lost.append(place)
             if before != (len(carried), len(lost)):
                 raise _Again
-            results = [place.get() for place in carried]
+            results = [*(place.get() for place in carried), *returned.numbers()]
             if is_arithmetic and all(
                 jax.typeof(x).dtype.kind in "ib" for x in freeze(results).numbers
             ):
@@ -266,6 +297,8 @@ def stage_loop(
 
     while True:
         try:
-            return enter(stage(step, check, list(carried.values())))
+            state = stage(step, check, [*carried.values(), *returned.zeros])
         except _Again:
             continue
+        enter(state)
+        return returned.restore(state[len(carried) :])

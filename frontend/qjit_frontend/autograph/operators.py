@@ -95,7 +95,9 @@ def while_stmt(test: Block, body: Block, **details: Any) -> None:
 
     def run_and_stage() -> None:
         body()
-        stage()
+        if not isinstance(stopped := loop.has_jumped(), Tracer):
+            return None if stopped else stage()
+        return stage_if(replace(loop, jump=""), ~stopped, stage, lambda: None)
 
     if _is_on() and speculate(stage, SHORT):
         return
