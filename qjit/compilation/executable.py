@@ -15,6 +15,7 @@ from qjit.compilation.stages import Recorder, Stage
 from qjit.options import Options
 from qjit_frontend.capture import capture, translate
 from qjit_frontend.lowering.engine import stored_dtype, to_stored
+from qjit_frontend.quantum.draws import seeded
 from qjit_passes.pipeline import Lowered
 from qjit_runtime.program import Program, Spec
 
@@ -34,7 +35,8 @@ class Executable:
         self._listeners = reports.listeners(options)
         self.recorder = Recorder(options, options.keep_intermediate, bool(self._listeners))
         started = time.perf_counter()
-        captured = capture(function, avals, name, options.assertions)
+        with seeded(options.seed):
+            captured = capture(function, avals, name, options.assertions)
         stages.run_user_passes(options, "capture", captured.module)
         if options.keep_intermediate:
             self.recorder.folder = workspace.create(name)
@@ -95,7 +97,12 @@ class Executable:
         """The flat results for readable leaves of the right types."""
         if self._converts:
             leaves = list(map(to_stored, leaves, self.function.in_avals))
-        return list(map(operator.call, self._wrappers, self.program(*leaves)))
+        if self.callbacks:
+            with seeded(self.options.seed):
+                results = self.program(*leaves)
+        else:
+            results = self.program(*leaves)
+        return list(map(operator.call, self._wrappers, results))
 
     def new_module(self) -> ModuleOp:
         """The `capture` stage once more, without running the user's function again."""

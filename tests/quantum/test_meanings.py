@@ -218,3 +218,52 @@ def test_a_traced_projector_is_checked():
     circuit = qnode(lambda bits: qml.expval(2 * qml.Projector(bits, [0, 1])), 2)
     with pytest.raises(RuntimeError, match="Projector needs a state of zeros and ones"):
         qjit.qjit(circuit)(np.array([2, 0]))
+
+
+def test_a_measurement_that_a_loop_returns():
+    def circuit(t, n, rounds):
+        scramble(2)
+        for i in range(rounds):
+            qml.RX(t, 0)
+            if i == n:
+                return qml.expval((i + t) * Z(0))
+            if i == 2 * n - 5:
+                return qml.var(X(1))
+            qml.CNOT([0, 1])
+        return qml.expval(Y(1))
+
+    compiled = qjit.qjit(qnode(circuit, 2), autograph=True)
+    for n in (0, 2, 3, 7):
+        assert_same(compiled(0.4, n, 4), qnode(circuit, 2)(0.4, n, 4))
+
+
+def test_averaged_outcomes_cannot_choose_the_measurement():
+    def circuit(measure):
+        qml.X(0)
+        return qml.cond(measure(0), lambda: qml.expval(Z(0)), lambda: qml.expval(X(0)))()
+
+    assert qjit.qjit(qnode(lambda: circuit(qjit.measure), 1))() == -1
+    with pytest.raises(qjit.CompileError, match="cannot decide which measurement"):
+        qjit.qjit(qnode(lambda: circuit(qml.measure), 1))()
+
+
+def test_a_seed_covers_what_pennylane_draws_in_python():
+    def drifting(t):
+        qml.QDrift(HAMILTONIAN, t, n=20)
+        qml.RandomLayers(np.ones((2, 3)), [0, 1], seed=None)
+        return qml.probs()
+
+    def sampled(t):
+        qml.RX(t, 0)
+        return qml.sample()
+
+    noisy = qml.set_shots(qml.QNode(sampled, qml.device("default.mixed", wires=1)), 100)
+
+    def program(t):
+        return qnode(drifting, 2)(t), noisy(t), noisy(t)
+
+    compiled = qjit.qjit(program, seed=3)
+    first, other = compiled(1.5), qjit.qjit(program, seed=4)(1.5)
+    assert_same([compiled(1.5), qjit.qjit(program, seed=3)(1.5)], [first, first])
+    assert (first[0] != other[0]).any() and (first[1] != other[1]).any()
+    assert (first[1] != first[2]).any()

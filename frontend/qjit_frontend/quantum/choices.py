@@ -119,12 +119,17 @@ def spread(tree: Any) -> Any:
     return _each(lambda choice: _Results(choice.index, choice.measurements), Choice, tree)
 
 
+def deciders(tree: Any) -> list[Any]:
+    """The index of each choice in what was `spread`."""
+    found: list[_Results] = []
+    _each(found.append, _Results, tree)
+    return [choice.which for choice in found]
+
+
 def chosen(tree: Any) -> Any:
     """The results of what was `spread`, with only the chosen one of each choice."""
 
     def choose(found: _Results) -> Any:
-        if jnp.ndim(found.which):
-            raise refusal("With shots, an outcome cannot decide which measurement is returned")
         shapes = [str(jax.tree.map(jnp.shape, result)) for result in found.results]
         if len(set(shapes)) > 1:
             message = "The measurements that branches return must have one shape, not"

@@ -23,6 +23,7 @@ from pennylane.measurements import (
 from pennylane.tape import QuantumScript
 
 from qjit_frontend.patches import UnchosenSeed
+from qjit_frontend.quantum import draws
 from qjit_frontend.quantum.circuit import WATCHER
 from qjit_frontend.quantum.frozen import Frozen, tracers_in
 from qjit_frontend.quantum.jobs import Job, submit
@@ -107,17 +108,18 @@ def run_tapes(
     method = qnode.diff_method
     if method == "best" and all(isinstance(m, _SHIFTABLE) for t in tapes for m in t.measurements):
         method = "parameter-shift"
+    tapes = [tape.copy(operations=map(draws.seeded_operator, tape.operations)) for tape in tapes]
     for tape in tapes:
         for op in tape.operations:
             if isinstance(op, qml.BasisState) and not np.isin(op.data[0], (0, 1)).all():
                 raise ValueError(f"{op.name} needs a state of zeros and ones")
         for measurement in tape.measurements:
             if isinstance(getattr(measurement, "seed", None), UnchosenSeed):
-                measurement.seed = UnchosenSeed(np.random.default_rng().integers(2**30))
+                measurement.seed = UnchosenSeed(draws.new_seed())
         tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
     results = qml.execute(
         tapes,
-        qnode.device,
+        draws.seeded_device(qnode.device),
         diff_method=method if order else None,
         interface="autograd" if order else None,
         transform_program=pipeline,

@@ -254,6 +254,14 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
         if circuit.frozen.sources[id(request.value)].operand in random
     }
     outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
+    deciders = choices.deciders(circuit.tree.unflatten(range(len(requests))))
+    if not random_values.isdisjoint(deciders) and (
+        _outcomes(qnode, shots, measures, needs_one_branch=False) is Outcomes.ALL_BRANCHES
+    ):
+        raise refusal(
+            "Outcomes that are averaged over cannot decide which measurement is returned; return "
+            "one after the branches, and let them change its basis"
+        )
 
     labels = (
         _wireless_labels(device, circuit)

@@ -8,6 +8,7 @@ import pennylane as qml
 from jax.core import Tracer
 
 from qjit_frontend.quantum.elements import take
+from qjit_frontend.quantum.draws import RANDOM_TEMPLATES, seeded_operator
 from qjit_frontend.quantum.expansion import Expander, expands
 from qjit_frontend.quantum.observables import Word, pauli_sums, pauli_terms
 from qjit_frontend.quantum.operators import rotate
@@ -45,6 +46,11 @@ def _strongly_entangling(out: Expander, op: Any) -> None:
         out.for_each(lambda angles: layer(angles, ranges[0]), _angles(out, op, 0, 3))
     else:
         out.for_each(layer, _angles(out, op, 0, 3), ranges)
+
+
+@expands(*RANDOM_TEMPLATES)
+def _drawn(out: Expander, op: Any) -> None:
+    out.decompose(seeded_operator(op))
 
 
 @expands(qml.BasicEntanglerLayers)

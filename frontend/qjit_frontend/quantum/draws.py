@@ -1,0 +1,41 @@
+"""The random draws that PennyLane makes in Python, which a program's `seed` must cover too."""
+
+import copy
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from qjit_frontend.tracing import setting
+
+RANDOM_TEMPLATES = (qml.QDrift, qml.RandomLayers)
+
+_GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
+
+
+def seeded(seed: int | None) -> AbstractContextManager[None]:
+    """For one capture, or one call, of a program."""
+    return setting(_GENERATOR, None if seed is None else np.random.default_rng(seed))
+
+
+def new_seed() -> int:
+    return int((_GENERATOR.get() or np.random.default_rng()).integers(2**30))
+
+
+def seeded_operator(op: Any) -> Any:
+    if not isinstance(op, RANDOM_TEMPLATES) or op.hyperparameters["seed"] is not None:
+        return op
+    op = copy.copy(op)
+    op._hyperparameters = op.hyperparameters | {"seed": new_seed()}
+    return op
+
+
+def seeded_device(device: Any) -> Any:
+    """PennyLane's devices have no public way to be seeded again; its simulators all keep `_rng`."""
+    if _GENERATOR.get() is None or not isinstance(vars(device).get("_rng"), np.random.Generator):
+        return device
+    device = copy.copy(device)
+    device._rng = np.random.default_rng(new_seed())
+    return device
