@@ -7,8 +7,8 @@ import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 
-from qjit_frontend.quantum.elements import take
 from qjit_frontend.quantum.draws import RANDOM_TEMPLATES, seeded_operator
+from qjit_frontend.quantum.elements import take
 from qjit_frontend.quantum.expansion import Expander, expands
 from qjit_frontend.quantum.observables import Word, pauli_sums, pauli_terms
 from qjit_frontend.quantum.operators import rotate
