@@ -100,12 +100,10 @@ def test_operators_in_numpy_and_their_recipes(kind):
     assert_same(found, (circuit(BATCH), qml.jacobian(circuit)(pnp.array(BATCH))))
 
 
-def test_no_diff_method_means_no_derivative():
+def test_without_a_diff_method_the_derivative_is_exact():
     circuit = qnode(after_scrambling(lambda t: qml.RX(t, 0), lambda: qml.expval(Z(0))), 3)
-    without = circuit.update(diff_method=None)
-    assert_same(qjit.qjit(qjit.grad(lambda s: s * without(0.3)))(1.0), circuit(0.3))
-    with pytest.raises(qjit.DifferentiableCompileError, match="diff_method=None"):
-        qjit.qjit(qjit.grad(without))(0.3)
+    found = qjit.qjit(qjit.grad(circuit.update(diff_method=None)))(0.3)
+    assert_same(found, qml.grad(circuit)(pnp.array(0.3)))
 
 
 def leak(angle):

@@ -26,7 +26,6 @@ class Settings:
     batch: int | None
     keeps_shots: bool = False
     """Whether postselection forces its outcome, instead of discarding shots."""
-    has_derivative: bool = True
 
 
 class Circuit:

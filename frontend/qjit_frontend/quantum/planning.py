@@ -289,7 +289,6 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, passes: tuple[str,
         passes,
         batch_size(steps),
         keeps_shots=fills and all(selects),
-        has_derivative=qnode.diff_method is not None,
     )
     return Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),

@@ -58,10 +58,6 @@ def _on_fresh_register(
     settings: Settings = equation.params["settings"]
     function = equation.params["function"]
     comm, values = values[len(function.inputs) :], values[: len(function.inputs)]
-    if scope.order and not settings.has_derivative:
-        scope.b.op(
-            "quantum.sampled", values, what="A QNode with diff_method=None has no derivative"
-        )
     alloc = scope.b.op(
         "quantum.alloc",
         comm,

@@ -89,8 +89,7 @@ define(
 )
 define(
     "quantum.sampled",
-    """(values): these must have no derivative, as another device's samples depend on them, or
-    for the reason `what`.""",
+    "(values): another device's samples depend on these, so they must have no derivative.",
     Effects(reads=ALL, observable=True),
 )
 

@@ -44,11 +44,11 @@ def _check_sample(op: Operation, is_active: Callable[[SSAValue], bool]) -> None:
         users = [use.operation for use in op.operands[0].uses if is_read(op)]
         inputs = [value for user in users for value in _parameters(user)]
     if any(map(is_active, inputs)):
-        reason = (
+        raise refusal(
+            op,
             "A sample has no derivative, and nor have counts. Return only expval, var or probs, "
-            "or pass the QNode's arguments through jax.lax.stop_gradient"
+            "or pass the QNode's arguments through jax.lax.stop_gradient",
         )
-        raise refusal(op, attribute(op, "what", reason))
 
 
 def _check_state(op: Operation) -> None:
