@@ -138,14 +138,10 @@ def batch_with_one_long_item(n):
 @pytest.mark.parametrize(
     "function", [while_loop, taped_loop, fused_reduction, long_circuit, batch_with_one_long_item]
 )
-def test_ctrl_c_stops_a_long_call(function):
+def test_ctrl_c_stops_a_long_call(function, interruptible):
     compiled = qjit.qjit(function)
     expected = compiled(1)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-            compiled(2**60)
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        compiled(2**60)
     assert compiled(1) == expected

@@ -232,7 +232,7 @@ def endless(ctx: Context, arguments: Ptr[Ptr], results: Ptr[Ptr]) -> None:
         poll(ctx)
 
 
-def test_an_interrupt_from_another_thread_stops_a_loop(balanced):
+def test_an_interrupt_from_another_thread_stops_a_loop(balanced, interruptible):
     """The other thread can run at all only because the GIL is released."""
     run = program(endless)
     with pytest.raises(KeyboardInterrupt):
