@@ -54,6 +54,8 @@ def test_samples_are_rounded_as_xla_rounds_them(dtype):
             "scaled": random.uniform(next(fresh), minval=-0.3, maxval=x, **options),
             "logistic": random.logistic(next(fresh), **options),
             "lognormal": random.lognormal(next(fresh), 0.7, **options),
+            "wide": random.lognormal(next(fresh), 50 if dtype is np.float32 else 500, **options),
+            "steep": random.weibull_min(next(fresh), 1.0, 1 / 512, **options),
             "truncated": random.truncated_normal(next(fresh), -0.7, x, **options),
             "weibull": random.weibull_min(next(fresh), 1.3, x, **options),
             "wald": random.wald(next(fresh), x, **options),
@@ -61,7 +63,7 @@ def test_samples_are_rounded_as_xla_rounds_them(dtype):
             "looped": lax.map(partial(random.laplace, dtype=dtype), random.split(next(fresh), 99)),
         }
 
-    assert_same_bits(samples, list(random.split(random.key(1), 9)), dtype(1.7))
+    assert_same_bits(samples, list(random.split(random.key(1), 11)), dtype(1.7))
 
 
 @on_x86
@@ -72,10 +74,11 @@ def test_rejection_samplers_accept_the_same_proposals():
             "loggamma": random.loggamma(keys[1], 2.5, (2000,)),
             "poisson": random.poisson(keys[2], x * 1e8, (2000,)),
             "choice": random.choice(keys[3], weights.size, (20_000,), p=weights),
+            "f": random.f(keys[4], 1.7, 3.0, (500,), np.float32),
         }
 
     weights = np.linspace(1, 2, 5000, dtype=np.float32)
-    assert_same_bits(samples, list(random.split(random.key(2), 4)), np.float32(0.02), weights)
+    assert_same_bits(samples, list(random.split(random.key(2), 5)), np.float32(0.02), weights)
 
 
 def test_derivatives_pass_through_samplers():

@@ -20,15 +20,8 @@ from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import mapped, stopped
 from qjit_frontend.lowering.elementwise import FORMULAS
 from qjit_frontend.lowering.engine import RULES, SAMPLER_RULES, Equation, Scope
-from qjit_frontend.randomness.functions import (
-    FUNCTIONS,
-    IS_RECENT,
-    REASSOCIATES,
-    flushed,
-    fused,
-    horner,
-    plus,
-)
+from qjit_frontend.randomness import functions, powers
+from qjit_frontend.randomness.functions import IS_RECENT, REASSOCIATES, flushed, fused, horner, plus
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.generic import Generic
@@ -37,6 +30,12 @@ from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import dtype_of, element_of, is_array, shape_of
 
 _FOLDED = "folded"  # the name of a constant that XLA knows only after its first rewrites
+_FUNCTIONS: dict[str, Callable[..., Scalar]] = {
+    **{name: getattr(functions, name) for name in ("log", "log1p", "erf", "rsqrt")},
+    "tan": partial(functions.libm, "tan"),
+    "exp": powers.exp,
+    "pow": powers.power,
+}
 
 
 def _in_libm(function: Callable[..., float], at_edges: Callable[..., Any]) -> Callable[..., Any]:
@@ -184,7 +183,7 @@ class Algebra:
             return found
         if name in ("add", "sub"):
             return self._sum(name, *operands)
-        formula = partial(self._function, name) if name in FUNCTIONS else FORMULAS[name, "f"]
+        formula = partial(self._function, name) if name in _FUNCTIONS else FORMULAS[name, "f"]
         return self.build(name, formula, *operands)
 
     def _sum(self, name: str, x: Node, y: Node) -> Node:
@@ -205,11 +204,11 @@ class Algebra:
 
     def _function(self, name: str, *operands: Scalar) -> Scalar:
         if not self.scope.order:
-            return FUNCTIONS[name](*operands)
+            return _FUNCTIONS[name](*operands)
         # XLA's value, plus a zero that has the function's derivatives.
         guide = operands[0].apply(name, *operands[1:])
         change = (guide.op("math.absf") < math.inf).select(guide - stopped(guide), 0)
-        return plus(FUNCTIONS[name](*map(stopped, operands)), change)
+        return plus(_FUNCTIONS[name](*map(stopped, operands)), change)
 
 
 def _add(a: Algebra, x: Node, y: Node) -> Node | None:
@@ -242,14 +241,18 @@ def _multiply(a: Algebra, x: Node, y: Node) -> Node | None:
     return None
 
 
-def _divide(a: Algebra, x: Node, y: Node) -> Node | None:
+def _as_one_quotient(a: Algebra, x: Node, y: Node) -> Node:
     if x.quotient and y.quotient:
         (p, q), (r, s) = x.quotient, y.quotient
         return a("div", a("mul", p, s), a("mul", q, r))
     if x.quotient:
         return a("div", x.quotient[0], a("mul", x.quotient[1], y))
-    if y.quotient:
-        return a("div", a("mul", x, y.quotient[1]), y.quotient[0])
+    return a("div", a("mul", x, y.quotient[1]), y.quotient[0])
+
+
+def _divide(a: Algebra, x: Node, y: Node) -> Node | None:
+    if (x.quotient or y.quotient) and functions.XLA_VERSION < (0, 12, 2):
+        return _as_one_quotient(a, x, y)
     if y.name == "sqrt" and not y.is_reused:
         return a("mul", x, a("rsqrt", *y.operands))
     is_broadcast = shape_of(y.value) != a.shape
@@ -286,7 +289,7 @@ _IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "pow": _power,
     "square": lambda a, x: _whole_power(a, x, 2),
 }
-_OF_FLOATS = {*_IDENTITIES, *FUNCTIONS, "neg", "sqrt", "abs"}
+_OF_FLOATS = {*_IDENTITIES, *_FUNCTIONS, "neg", "sqrt", "abs"}
 
 
 def _elementwise(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValue | Values:

@@ -6,7 +6,7 @@ XLA flushes subnormal numbers to zero, so none arrives here.
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -48,11 +48,11 @@ def flushed(x: Scalar) -> Scalar:
     return (x.op("math.absf") < float(np.finfo(dtype_of(x.type)).tiny)).select(0, x)
 
 
-def _libm(name: str, x: Scalar, *others: Scalar) -> Scalar:
+def libm(name: str, x: Scalar, *others: Scalar) -> Scalar:
     return x.op("runtime.math", *others, symbol=name + "f" * (x.type != F64))
 
 
-# Published with Moshier's Cephes library: logf, log1p near 0, expf and exp.
+# Published with Moshier's Cephes library: logf, and log1p near 0.
 _LOG = numbers("""
     7.0376836292e-2 -1.1514610310e-1 1.1676998740e-1 -1.2420140846e-1 1.4249322787e-1
     -1.6668057665e-1 2.0000714765e-1 -2.4999993993e-1 3.3333331174e-1""")
@@ -64,11 +64,6 @@ _LOG1P = (
     numbers("""
         1 15.062909083469192043167 83.047565967967209469434 221.76239823732856465394
         309.09872225312059774938 216.42788614495947685003 60.118660497603843919306"""),
-)
-_EXP_SINGLE = numbers("1.98756915e-4 1.3981999507e-3 8.3334519073e-3 4.1665795894e-2 0.16666665459")
-_EXP_DOUBLE = (
-    numbers("1.2617719307481058e-4 0.030299440770744195 1"),
-    numbers("3.0019850513866446e-6 0.002524483403496841 0.22726554820815503 2"),
 )
 # By the size of the float: (log(1 + f) - f) / f**2 as a quotient of polynomials.
 _LOG_QUOTIENT = {
@@ -94,7 +89,7 @@ _ERF = (
 )
 
 
-def _parts(x: Scalar) -> tuple[Scalar, Scalar]:
+def parts(x: Scalar) -> tuple[Scalar, Scalar]:
     """The e and m for which a positive x is 2**e * m, with m from sqrt(1/2) to sqrt(2)."""
     dtype = dtype_of(x.type)
     info, integer = np.finfo(dtype), f"i{dtype.itemsize}"
@@ -123,8 +118,8 @@ def _log_by_quotient(exponent: Scalar, f: Scalar) -> Scalar:
 
 def log(x: Scalar) -> Scalar:
     if x.type == F64 and not IS_RECENT:
-        return _libm("log", x)
-    exponent, mantissa = _parts(x)
+        return libm("log", x)
+    exponent, mantissa = parts(x)
     f = mantissa - 1
     if IS_RECENT:
         return _log_at_edges(x, _log_by_quotient(exponent, f))
@@ -140,37 +135,15 @@ def log1p(x: Scalar) -> Scalar:
         square, ratio = x * x, horner(x, _LOG1P[0]) / horner(x, _LOG1P[1])
         near = plus(x, fused(square, -0.5, x * square * ratio))
         return (x.op("math.absf") < math.sqrt(2) - 1).select(near, log(rounded))
-    exponent, mantissa = _parts(rounded)
+    exponent, mantissa = parts(rounded)
     f = exponent.equals(-1).select(fused(x, 2, 1), mantissa - 1)
     f = exponent.equals(0).select(x, exponent.equals(1).select(fused(x, 0.5, -0.5), f))
     return _log_at_edges(rounded, _log_by_quotient(exponent, f).apply("copysign", x))
 
 
-def _power_of_two(n: Scalar) -> Scalar:
-    dtype = dtype_of(n.type)
-    info = np.finfo(dtype)
-    biased = cast(cast(n, dtype, "i4") + (int(info.maxexp) - 1), "i4", f"i{dtype.itemsize}")
-    return bitcast(biased.op("arith.shli", int(info.nmant)), dtype)
-
-
-def exp(x: Scalar) -> Scalar:
-    low, high = (-708.3964185322641, 709.782712893384) if x.type == F64 else (-87.8, 88.8)
-    clamped = (x < low).select(low, (x > high).select(high, x))
-    n = fused(clamped, 1 / math.log(2), 0.5).apply("floor")
-    if x.type != F64:
-        n = (n > 127).select(127, n)
-        r = fused(n, 2.12194440e-4, fused(n, -0.693359375, clamped))
-        return flushed((fused(horner(r, [*_EXP_SINGLE, 0.5]), r * r, r) + 1) * _power_of_two(n))
-    r = fused(n, -1.4286068203094173e-6, fused(n, -0.693145751953125, clamped))
-    odd, even = horner(r * r, _EXP_DOUBLE[0]) * r, horner(r * r, _EXP_DOUBLE[1])
-    half = (n * 0.5).apply("floor")
-    result = fused(odd / plus(even, -odd), 2, 1) * _power_of_two(half) * _power_of_two(n - half)
-    return (x < low).select(0, (x > high).select(math.inf, flushed(result)))
-
-
 def erf(x: Scalar) -> Scalar:
     if x.type == F64:
-        return _libm("erf", x)
+        return libm("erf", x)
     ratio = x * horner(x * x, _ERF[0]) / horner(x * x, _ERF[1])
     return (x.op("math.absf") >= 3.8325068).select(x.like(1).apply("copysign", x), ratio)
 
@@ -183,11 +156,3 @@ def rsqrt(x: Scalar) -> Scalar:
     for _ in range(2 if IS_RECENT or x.type == F64 else 1):
         y = fused(y * -0.5, fused(x * y, y, -1), y)
     return ((x > 0) & (x < math.inf)).select(y, 1 / x.apply("sqrt"))
-
-
-FUNCTIONS: dict[str, Callable[..., Scalar]] = {
-    **{function.__name__: function for function in (log, log1p, exp, erf, rsqrt)},
-    "tan": lambda x: _libm("tan", x),
-    "pow": lambda x, y: flushed(_libm("pow", x, y)),
-}
-"""By the name of the primitive."""
