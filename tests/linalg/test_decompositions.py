@@ -32,7 +32,14 @@ def check(function, *arguments, tolerance=1e-9):
     assert "runtime.callback" not in compiled.mlir
 
 
+def without_phases(vectors):
+    """The projector on each column. Phases vary with the LAPACK, and JAX 0.12.2 has its own."""
+    return vectors[..., :, None, :] * vectors[..., None, :, :].conj()
+
+
 def square(a, b):
+    values, *vectors = lax.linalg.eig(a)
+    upper, basis = lax.linalg.schur(a)
     positive = a @ a.mT.conj() + jnp.eye(a.shape[-1], dtype=a.dtype)
     return {
         "solve": la.solve(a, b),
@@ -40,9 +47,9 @@ def square(a, b):
         "slogdet": la.slogdet(a),
         "cholesky": la.cholesky(positive),
         "eigh": [lax.linalg.eigh(a, lower=x, symmetrize_input=False) for x in (True, False)],
-        "eig": lax.linalg.eig(a),
+        "eig": [values, *map(without_phases, vectors)],
         "eigvals": la.eigvals(a),
-        "schur": lax.linalg.schur(a),
+        "schur": [abs(upper), without_phases(basis), basis @ upper @ basis.mT.conj()],
         "hessenberg": sla.hessenberg(a, calc_q=True),
         "tridiagonal": lax.linalg.tridiagonal(a, lower=False),
         "bands": lax.linalg.tridiagonal_solve(a[..., 0], a[..., 1] + 3, a[..., 2], b),
