@@ -21,7 +21,15 @@ from qjit_frontend.lowering.arrays import mapped, stopped
 from qjit_frontend.lowering.elementwise import FORMULAS
 from qjit_frontend.lowering.engine import RULES, SAMPLER_RULES, Equation, Scope
 from qjit_frontend.randomness import functions, powers
-from qjit_frontend.randomness.functions import IS_RECENT, REASSOCIATES, flushed, fused, horner, plus
+from qjit_frontend.randomness.functions import (
+    IS_RECENT,
+    MERGES_QUOTIENTS,
+    REASSOCIATES,
+    flushed,
+    fused,
+    horner,
+    plus,
+)
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.generic import Generic
@@ -251,7 +259,7 @@ def _as_one_quotient(a: Algebra, x: Node, y: Node) -> Node:
 
 
 def _divide(a: Algebra, x: Node, y: Node) -> Node | None:
-    if (x.quotient or y.quotient) and functions.XLA_VERSION < (0, 12, 2):
+    if MERGES_QUOTIENTS and (x.quotient or y.quotient):
         return _as_one_quotient(a, x, y)
     if y.name == "sqrt" and not y.is_reused:
         return a("mul", x, a("rsqrt", *y.operands))

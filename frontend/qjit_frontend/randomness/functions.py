@@ -23,6 +23,10 @@ IS_RECENT = XLA_VERSION >= (0, 12, 1)
 """That version brought new logarithms and a better `rsqrt`, and divides where others multiply."""
 REASSOCIATES = XLA_VERSION < (0, 12)
 """Whether XLA merges the constants of a sum or a product."""
+MERGES_QUOTIENTS = XLA_VERSION < (0, 12, 2)
+"""Whether XLA makes one division of nested ones."""
+HAS_NEW_POWERS = XLA_VERSION >= (0, 12, 2)
+"""That version brought its own `exp` and `pow`, in place of Cephes's and the C library's."""
 
 
 def numbers(text: str) -> list[float]:
@@ -42,6 +46,13 @@ def plus(x: Scalar, y: Any) -> Scalar:
 def horner(x: Scalar, coefficients: Sequence[Any]) -> Scalar:
     """A polynomial, from its highest coefficient down."""
     return reduce(lambda total, c: fused(total, x, c), coefficients[1:], x.like(coefficients[0]))
+
+
+def horner_in_halves(x: Scalar, coefficients: Sequence[Any]) -> Scalar:
+    """The same polynomial, as its odd and its even terms: two chains half as long."""
+    square, first = x * x, len(coefficients) % 2
+    odd, even = coefficients[first::2], coefficients[1 - first :: 2]
+    return fused(x, horner(square, odd), horner(square, even))
 
 
 def flushed(x: Scalar) -> Scalar:
@@ -108,12 +119,8 @@ def _log_at_edges(x: Scalar, regular: Scalar) -> Scalar:
 
 
 def _log_by_quotient(exponent: Scalar, f: Scalar) -> Scalar:
-    square = f * f
-    above, below = (
-        fused(f, horner(square, row[len(row) % 2 :: 2]), horner(square, row[1 - len(row) % 2 :: 2]))
-        for row in _LOG_QUOTIENT[dtype_of(f.type).itemsize]
-    )
-    return fused(exponent, math.log(2), fused(above / below, square, f))
+    above, below = (horner_in_halves(f, row) for row in _LOG_QUOTIENT[dtype_of(f.type).itemsize])
+    return fused(exponent, math.log(2), fused(above / below, f * f, f))
 
 
 def log(x: Scalar) -> Scalar:

@@ -7,11 +7,12 @@ import numpy as np
 
 from qjit_frontend.lowering.conversion import bitcast, cast
 from qjit_frontend.randomness.functions import (
+    HAS_NEW_POWERS,
     IS_RECENT,
-    XLA_VERSION,
     flushed,
     fused,
     horner,
+    horner_in_halves,
     libm,
     numbers,
     parts,
@@ -99,15 +100,13 @@ def _cephes_exp(x: Scalar) -> Scalar:
 
 
 def exp(x: Scalar) -> Scalar:
-    if XLA_VERSION < (0, 12, 2):
+    if not HAS_NEW_POWERS:
         return _cephes_exp(x)
     r = _clamped(x, *_EXP_RANGE[_size(x)])
     n = (r * (1 / math.log(2))).apply("roundeven")
     for term in _LOG_2_TERMS[_size(x)]:
         r = fused(n, -term, r)
-    square, rising = r * r, _EXP_TAIL[_size(x)][::-1]
-    even, odd = (horner(square, rising[start::2][::-1]) for start in (0, 1))
-    return _scaled(fused(square, fused(r, odd, even), r) + 1, n)
+    return _scaled(fused(r * r, horner_in_halves(r, _EXP_TAIL[_size(x)]), r) + 1, n)
 
 
 def _times(x: Scalar, y: Scalar | float) -> Scalar:
@@ -180,7 +179,7 @@ def _exp2(z: Scalar, z_low: Scalar) -> Scalar:
 
 def power(x: Scalar, y: Scalar) -> Scalar:
     by_libm = flushed(libm("pow", x, y))
-    if XLA_VERSION < (0, 12, 2):
+    if not HAS_NEW_POWERS:
         return by_libm
     exponent, mantissa = parts(x)
     log, log_low = _log2_of_mantissa(mantissa)
