@@ -16,7 +16,7 @@ from qjit_frontend.capture import capture
 from qjit_passes.pipeline import PASSES
 from random_programs import SIZE, program
 
-COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 8))
+COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 16))
 
 
 def derivatives(f, lib, x, s, n, direction, second):

@@ -76,6 +76,13 @@ def test_square_matrices(dtype):
     )
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="JAX has its own LAPACK")
+@pytest.mark.parametrize("dtype, tolerance", [(np.float64, 1e-9), (np.complex64, 1e-3)])
+def test_phases_agree_on_one_lapack(dtype, tolerance):
+    a = normal(2, 3, 5, 5, dtype=dtype)
+    check(lambda a: (lax.linalg.eig(a), lax.linalg.schur(a)), a, tolerance=tolerance)
+
+
 @pytest.mark.parametrize(
     "shape, dtype", [((2, 6, 4), np.complex128), ((3, 5), np.float32), ((0, 3), np.float64)]
 )

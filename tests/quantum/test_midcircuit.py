@@ -151,7 +151,7 @@ def test_postselected_state_and_gradient_are_normalised():
 
 
 def test_derivatives_through_many_collapses():
-    rounds = 13
+    rounds = 23
 
     def circuit(x):
         for turn in range(rounds):
