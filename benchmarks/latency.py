@@ -19,7 +19,7 @@ import timing
 import workloads
 
 import qjit
-from qjit_passes.llvm.emitter import Emitter
+from qjit_passes.targets.llvm.emitter import Emitter
 
 
 def steady(function, *arguments):

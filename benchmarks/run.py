@@ -17,6 +17,7 @@ BENCHMARKS = {
     "classical": None,
     "compile_scaling": None,
     "circuit_scaling": None,
+    "counting": None,
     "tape": None,
     "ranks": None,
 }

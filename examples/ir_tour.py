@@ -30,7 +30,7 @@ show("capture", "gates act on a register, and the gradient is a request", "quant
 show("bufferize", "tensors become buffers", "memref.alloc")
 show("deallocate", "each is freed after its last use", "dealloc", "release")
 show("differentiate", "a forward and a reverse sweep share a tape", "func.func", '"tape.')
-show("llvm", "the simulator is a library", "call void @qjit_sim")
+show("llvm", "the simulator is a library, reached through the register", "@qjit_sim", "call void %")
 print(f"\nAll of it, with the source beside it: {(slope.workspace / 'index.html').as_uri()}")
 
 # Edit a stage as text. The later stages run again, so the gradient is that of the new program.

@@ -5,7 +5,6 @@ import functools
 import os
 import sys
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,10 +25,13 @@ from qjit.calling.statics import Identity, Receiver, Statics
 from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
 from qjit.options import Options, checked
-from qjit_frontend import quantum, trainable
+from qjit_frontend import quantum
 from qjit_frontend.autograph import run_autograph
-from qjit_frontend.source import current_line, refusal, with_line
-from qjit_frontend.tracing import converted, is_capturing, name_of
+from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import current_line, refusal, warn, with_line
+from qjit_frontend.tracing.specialisation import with_known_arguments
+from qjit_frontend.tracing.state import converted, is_capturing
 
 Signature = tuple[Any, ...]
 """The structure of `(args, kwargs)`, with the static values in it, and then each leaf's aval."""
@@ -102,14 +104,13 @@ class QJIT:
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
-            try:
-                executable = self._executable(self._signature_of(tree, leaves, flags))
-            except Exception as error:
-                if vars(error).get("needed", needed) <= needed:
-                    raise
-                self._needed[tree] = needed | vars(error)["needed"]
-            if executable is None:
-                return self._call_slowly(tree, given)
+            signature = self._signature_of(tree, leaves, flags)
+            executable = self._executable(signature, values)
+            if executable.known_arguments and signature not in self._executables:
+                needed = self._needed[tree] = needed | executable.known_arguments
+                flags = flags_of(values, needed)
+                shortcut = (tree, *map(kind_of, leaves), *flags)
+                self._remember(self._signature_of(tree, leaves, flags), executable)
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
@@ -154,15 +155,15 @@ class QJIT:
     def _signature_of(self, tree: PyTreeDef, leaves: list[Any], flags: Any) -> Signature:
         return (pennylane.with_flags(tree, flags), *map(arguments.aval_of, leaves))
 
-    def _capture(self, signature: Signature) -> Executable:
+    def _capture(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
+        """With the `values` of a call, the program may come to be for those of its integers."""
+
         def function(*leaves: Any) -> Any:
             trainable.mark(leaves, trainable.Status.PLAIN)
-            with pennylane.noting_needs(leaves):
-                return pennylane.keeping_flags(self._apply(signature[0], *leaves))
+            return pennylane.keeping_flags(self._apply(signature[0], *leaves))
 
-        return quantum.finding_batches(
-            lambda: Executable(function, signature[1:], self.__name__, self._options)
-        )
+        special = with_known_arguments(function, [*map(pennylane.as_integers, values)])
+        return Executable(special, signature[1:], self.__name__, self._options)
 
     @contextlib.contextmanager
     def _alone(self, signature: Signature) -> Iterator[None]:
@@ -174,15 +175,16 @@ class QJIT:
         finally:
             self._locks.pop(key, None)
 
-    def _executable(self, signature: Signature) -> Executable:
+    def _executable(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
         with self._alone(signature):
             executable = self._executables.get(signature)
             if executable is None:
                 self._warn_of_recompiling(signature)
                 with compiling(self.__name__):
-                    executable = self._capture(signature)
+                    executable = self._capture(signature, values)
                     executable.compile()
-                self._remember(signature, executable)
+                if not executable.known_arguments:
+                    self._remember(signature, executable)
         return executable
 
     def _remember(self, signature: Signature, executable: Executable) -> None:
@@ -207,7 +209,7 @@ class QJIT:
                 f"'{self.__name__}' keeps recompiling ({_COMPILATIONS_BEFORE_WARNING} times): "
                 f"{change}. Each new shape, dtype or static value is compiled anew."
             )
-            warnings.warn_explicit(message, UserWarning, *(current_line() or ("<unknown>", 0)))
+            warn(message)
 
     def _compile_from_annotations(self) -> None:
         types = None if self._statics else arguments.annotated_types(self.original_function)

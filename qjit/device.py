@@ -22,6 +22,8 @@ from pennylane.tape import QuantumScript
 from qjit.compiled import qjit
 from qjit.gradients import jacobian
 from qjit_frontend.mpi.handles import ranks_for_state
+from qjit_frontend.tracing.blame import culprits
+from qjit_runtime.errors import CompileError
 
 _MOST_PROGRAMS = 256
 _ADJOINT = ("adjoint", "best")
@@ -176,7 +178,10 @@ class QjitQubit(Device):
         program = self._programs.pop(key, None) or compiled()
         try:
             results = program(*flat.arguments())
-        except Exception:  # some operators cannot be rebuilt on tracers; any other fault recurs
+        except Exception as error:
+            if not (flat.fixed and (isinstance(error, CompileError) or culprits(error))):
+                raise
+            # Some operators cannot be rebuilt on tracers.
             flat.fixed, flat.key = [], None
             results = compiled()(*flat.arguments())
         if flat.key is not None and seed is None:

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from qjit.staged import run_staged
 from qjit_frontend.derivatives.differences import by_differences
 from qjit_frontend.derivatives.problem import Argnums, Problem
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import name_of
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import refusal
 
 Function = Callable[..., Any]
 Numbers = int | Sequence[int] | None

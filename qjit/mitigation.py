@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjit.compiled import qjit
-from qjit_frontend.quantum.folding import FOLDINGS, folded
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import converted, is_capturing
+from qjit_frontend.quantum.qnode.folding import FOLDINGS, folded
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import converted, is_capturing
 
 
 def _polynomial_at_zero(scales: np.ndarray, results: Any) -> Any:

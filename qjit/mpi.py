@@ -23,8 +23,10 @@ from qjit_frontend.mpi.handles import Op, as_communicator, as_reduction, is_hand
 from qjit_frontend.mpi.mapping import map_over_ranks
 from qjit_frontend.mpi.primitives import send, signal
 from qjit_frontend.mpi.reductions import reduce_array
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import is_capturing, name_of
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import is_capturing
+from qjit_passes.ops import Mpi
 from qjit_runtime.mpi.session import abort_if_failed
 
 __all__ = [
@@ -77,12 +79,12 @@ def _reduce(x: Any, op: Any, comm: Any, *root: Any) -> Any:
 
 @_staged
 def _bcast(x: Any, root: Any, comm: Any) -> Any:
-    return _each(lambda array: send("bcast", array, comm, _as_rank(root, "root")), x)
+    return _each(lambda array: send(Mpi.BCAST, array, comm, _as_rank(root, "root")), x)
 
 
 @_staged
 def _allgather(x: Any, comm: Any) -> Any:
-    return _each(lambda array: send("allgather", array, comm), x)
+    return _each(lambda array: send(Mpi.ALLGATHER, array, comm), x)
 
 
 @_staged
@@ -91,7 +93,7 @@ def _scatter(x: Any, root: Any, comm: Any) -> Any:
         if rows.shape[:1] != (comm.size,):
             message = f"scatter needs a row for each of {comm.size} ranks, on every rank"
             raise refusal(f"{message}, but an array has the shape {rows.shape}", ValueError)
-        return send("scatter", rows, comm, _as_rank(root, "root"))
+        return send(Mpi.SCATTER, rows, comm, _as_rank(root, "root"))
 
     return _each(deal, x)
 
@@ -99,12 +101,12 @@ def _scatter(x: Any, root: Any, comm: Any) -> Any:
 @_staged
 def _sendrecv(x: Any, dest: Any, source: Any, comm: Any) -> Any:
     partners = _as_rank(dest, "dest"), _as_rank(source, "source")
-    return _each(lambda array: send("sendrecv", array, comm, *partners), x)
+    return _each(lambda array: send(Mpi.SENDRECV, array, comm, *partners), x)
 
 
 @_staged
 def _barrier(comm: Any) -> None:
-    signal("barrier", comm)
+    signal(Mpi.BARRIER, comm)
 
 
 @_staged

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qjit_passes.ir.text import parse_module, print_module
-from qjit_passes.llvm import emit
 from qjit_passes.pipeline import PASSES, STAGES
+from qjit_passes.targets.llvm import emit
 from qjit_runtime import llvm
 from qjit_runtime.errors import CompileError
 
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     name = "<stdin>" if options.file == "-" else options.file
     try:
-        text = sys.stdin.read() if options.file == "-" else Path(name).read_text("utf-8")
+        text = sys.stdin.read() if options.file == "-" else Path(name).read_text("utf-8-sig")
         result = _run(text, name, options)
         if options.output:
             Path(options.output).write_text(result, "utf-8")

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from xdsl.context import Context
 from xdsl.passes import ModulePass
 
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_passes.pipeline import PASSES, Pass
 
 MLIR_STAGES = ("capture", *PASSES)
@@ -38,6 +38,10 @@ class Options:
     assertions: bool = True
     seed: int | None = None
     circuit_passes: Mapping[str, Any] | None = None
+
+    @property
+    def for_translation(self) -> dict[str, bool]:
+        return {"assertions": self.assertions, "has_user_passes": bool(self.user_passes)}
 
 
 def _several(name: str, given: Any, kind: type) -> tuple[Any, ...]:

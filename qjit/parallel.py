@@ -8,7 +8,7 @@ from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
 from qjit.compilation.workers import Workers
 from qjit.compiled import QJIT, Signature
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_runtime.errors import CompileError
 from qjit_runtime.threads import configured_threads
 

@@ -10,7 +10,7 @@ from typing import Any
 import pennylane as qml
 
 from qjit_frontend.quantum import default_passes
-from qjit_frontend.tracing import converted
+from qjit_frontend.tracing.state import converted
 
 __all__ = ["apply_pass", "cancel_inverses", "merge_rotations", "pipeline"]
 

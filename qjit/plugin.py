@@ -5,11 +5,11 @@ from typing import Any
 
 from qjit import gradients
 from qjit.gradients import jvp, value_and_grad, vjp
-from qjit_frontend import trainable
 from qjit_frontend.classical import cond, for_loop, while_loop
 from qjit_frontend.quantum import adjoint, ctrl
-from qjit_frontend.quantum import is_staging as is_tracing
-from qjit_frontend.quantum.midcircuit import pennylane_measure as measure
+from qjit_frontend.quantum.capture.midcircuit import pennylane_measure as measure
+from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.source import warn
 
 __all__ = [
     "adjoint",
@@ -17,7 +17,6 @@ __all__ = [
     "ctrl",
     "for_loop",
     "grad",
-    "is_tracing",
     "jacobian",
     "jvp",
     "measure",
@@ -32,7 +31,7 @@ def _following_requires_grad(derive: Callable[..., Any]) -> Callable[..., Any]:
         def derivative(*args: Any, **kwargs: Any) -> Any:
             chosen = trainable.default_argnums(args) if argnums is None else argnums
             if chosen == ():
-                trainable.warn("Attempted to differentiate a function with no trainable parameters")
+                warn("Attempted to differentiate a function with no trainable parameters")
                 return ()
             return derive(function, argnums=chosen, **options)(*args, **kwargs)
 

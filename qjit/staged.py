@@ -7,7 +7,7 @@ import jax
 
 from qjit.compiled import qjit
 from qjit_frontend.classical.values import is_numeric
-from qjit_frontend.tracing import is_capturing
+from qjit_frontend.tracing.state import is_capturing
 
 
 def _is_data(leaf: Any) -> bool:

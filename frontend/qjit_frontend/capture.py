@@ -1,11 +1,10 @@
 """The `capture` stage: from a Python function to an MLIR module on tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jax.tree_util import PyTreeDef
-from pennylane.queuing import QueuingManager
 from xdsl.dialects.builtin import ModuleOp
 
 from qjit_frontend import (  # noqa: F401  (their rules)
@@ -15,9 +14,13 @@ from qjit_frontend import (  # noqa: F401  (their rules)
     quantum,
     randomness,
 )
+from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.lowering.engine import Scope, Translation, type_of
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import Function, capturing, trace_program
+from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.tracing.functions import Function
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import specialised, trace_program
+from qjit_frontend.tracing.state import capturing
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,16 @@ class Captured:
     out_tree: PyTreeDef
     module: ModuleOp
     callbacks: Sequence[Any]
+    known_arguments: frozenset[int] = frozenset()
+    """The positions of the integers whose values are compiled in."""
+    notes: Sequence[str] = ()
+    """The route of each QNode, and the loops that were unrolled."""
 
 
-def translate(function: Function, assertions: bool = True) -> Translation:
-    """A new module whose entry is `function`."""
-    translation = Translation(assertions=assertions)
-    with capturing():
+def translate(function: Function, **options: bool) -> Translation:
+    """A new module whose entry is `function`. The options are those of a `Translation`."""
+    translation = Translation(**options)  # type: ignore[arg-type]
+    with capturing(), own_queues():
         translation.functions.build(
             function.name,
             [type_of(aval) for aval in function.in_avals],
@@ -42,16 +49,28 @@ def translate(function: Function, assertions: bool = True) -> Translation:
 
 
 def capture(
-    function: Callable[..., Any], avals: Sequence[Any], name: str, assertions: bool = True
+    function: Callable[..., Any],
+    avals: Sequence[Any],
+    name: str,
+    passes: Callable[[ModuleOp], None] = lambda module: None,
+    **options: bool,
 ) -> Captured:
     """Traces a function of flat arguments, and translates it."""
-    with QueuingManager.stop_recording():  # the caller may be a QNode that is not compiled
-        traced = trace_program(function, avals, name)
-    if traced.closure:
-        raise refusal(
-            f"'{name}' uses a value that belongs to another trace; return it from the loop or "
-            "branch that computes it or, if JAX is tracing it, pass it as an argument"
-        )
-    translation = translate(traced.function, assertions)
-    module = translation.functions.module
-    return Captured(traced.function, traced.out_tree, module, translation.callbacks)
+
+    def once() -> Captured:
+        with own_queues():  # the caller may be a QNode that is not compiled
+            traced = trace_program(function, avals, name)
+        if traced.closure:
+            raise refusal(
+                f"'{name}' uses a value that belongs to another trace; return it from the loop or "
+                "branch that computes it or, if JAX is tracing it, pass it as an argument"
+            )
+        translation = translate(traced.function, **options)
+        module = translation.functions.module
+        passes(module)
+        if log := WATCHER.get():
+            log.prepare(module)
+        return Captured(traced.function, traced.out_tree, module, translation.callbacks)
+
+    captured, needed, notes = specialised(once)
+    return replace(captured, known_arguments=needed.known_arguments, notes=notes)

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+import qjit_passes.autodiff.quantum_rules
 import qjit_passes.mpi
-import qjit_passes.parallel
-import qjit_passes.quantum.derivatives
-import qjit_passes.quantum.emit  # noqa: F401  (they enter their rules)
+import qjit_passes.parallel  # noqa: F401  (they enter their rules)
 from qjit_passes.autodiff import differentiate
-from qjit_passes.llvm import emit
 from qjit_passes.memory.bufferize import bufferize
 from qjit_passes.memory.casts import rewrite_casts
 from qjit_passes.memory.deallocate import deallocate
 from qjit_passes.memory.dedupe import dedupe_frees
 from qjit_passes.simplify import simplify
+from qjit_passes.targets.llvm import emit
 from qjit_runtime import llvm
 from qjit_runtime.errors import Site
 

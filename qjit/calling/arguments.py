@@ -12,8 +12,8 @@ from jax.core import ShapedArray, Tracer
 from jax.tree_util import PyTreeDef
 
 from qjit.calling.statics import parameters_of, positional_names
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import name_of
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import refusal
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
 

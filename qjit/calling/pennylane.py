@@ -4,8 +4,7 @@ Autograd is what `qml.grad` and PennyLane's optimisers differentiate with. To it
 primitive, whose derivative is another program of ours.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +21,14 @@ from pennylane.queuing import AnnotatedQueue
 from qjit.calling import transforms
 from qjit.calling.handles import grafted
 from qjit.compilation.executable import Executable
-from qjit_frontend import trainable
+from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.derivatives.primitive import inexact_positions
-from qjit_frontend.quantum.recorder import forget_cached_traces, on_top
-from qjit_frontend.tracing import is_capturing, trace_program
+from qjit_frontend.quantum.capture.recorder import forget_cached_traces, on_top
+from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.blame import culprits
+from qjit_frontend.tracing.specialisation import specialised, trace_program
+from qjit_frontend.tracing.state import is_capturing
+from qjit_runtime.errors import CompileError
 
 
 class _Tensor:
@@ -63,14 +66,20 @@ class _Known:
 jax.tree_util.register_pytree_node(_Known, lambda x: ([0], x), _Known.value)
 
 
+def as_integers(leaf: Any) -> Any:
+    """What a function is given for an argument that is compiled in, or None if it cannot be."""
+    kind = getattr(getattr(leaf, "dtype", None), "kind", "i" if isinstance(leaf, int) else "f")
+    if isinstance(leaf, Tracer) or kind not in "biu":
+        return None
+    return np.array(leaf) if np.ndim(leaf) else np.asarray(leaf).item()
+
+
 def flags_of(leaves: Sequence[Any], needed: Collection[int] = ()) -> tuple[Any, ...]:
     """For each leaf its value if that is `needed`, or else its `requires_grad`; or nothing."""
     flags: list[Any] = [bool(x.requires_grad) if isinstance(x, tensor) else None for x in leaves]
     for i in needed:
-        if (
-            not isinstance(leaves[i], Tracer)
-            and (array := np.asarray(leaves[i])).dtype.kind in "biu"
-        ):
+        if as_integers(leaves[i]) is not None:
+            array = np.asarray(leaves[i])
             flags[i] = _Known(array.shape, array.dtype, array.tobytes())
     return tuple(flags) if flags.count(None) < len(flags) else ()
 
@@ -79,19 +88,6 @@ def with_flags(tree: PyTreeDef, flags: Sequence[Any]) -> PyTreeDef:
     """The structure of a call's arguments, such that the function is given what the flags say."""
     nodes = (_Tensor(0, flag) if type(flag) is bool else flag or 0 for flag in flags)
     return grafted(tree, map(jax.tree.structure, nodes)) if flags else tree
-
-
-@contextmanager
-def noting_needs(leaves: Sequence[Any]) -> Iterator[None]:
-    """Gives an operator's refusal of traced integers the positions of those that are `needed`."""
-    try:
-        yield
-    except Exception as error:
-        refused = set(map(id, vars(error).pop("integers", ())))
-        needed = [i for i, x in enumerate(leaves) if id(x) in refused and x.dtype.kind in "biu"]
-        if needed:
-            vars(error)["needed"] = frozenset(needed)
-        raise
 
 
 def keeping_flags(results: Any) -> Any:
@@ -136,8 +132,16 @@ defvjp_argnums(_run, _vjp)
 
 def applies_gates(function: Callable[..., Any], avals: Sequence[Any]) -> bool:
     """Whether a function queues operators outside any QNode, which compiled code would drop."""
-    queue = AnnotatedQueue()
-    with suppress(Exception), on_top(queue):  # compiling it will raise what is a real fault
-        trace_program(function, avals, "")
-    forget_cached_traces()
-    return len(queue) > 0
+
+    def queues_any() -> bool:
+        with own_queues(), on_top(queue := AnnotatedQueue()):
+            try:
+                trace_program(function, avals, "")
+            except Exception as error:
+                if not (isinstance(error, CompileError) or culprits(error)):
+                    raise  # the user's own; running or compiling the function settles any other
+            finally:
+                forget_cached_traces()
+        return len(queue) > 0
+
+    return specialised(queues_any)[0]

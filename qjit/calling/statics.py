@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from qjit.options import Options
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -19,7 +19,7 @@ from qjit.compilation.guards import compiling
 from qjit_frontend.classical import vmap
 from qjit_frontend.derivatives.primitive import derivative_p, inexact_positions, tangent_p
 from qjit_frontend.lowering.engine import rule
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_runtime import core
 
 _TARGET = "qjit_program"

@@ -3,6 +3,7 @@
 import operator
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from qjit.compilation.stages import Recorder, Stage
 from qjit.options import Options
 from qjit_frontend.capture import capture, translate
 from qjit_frontend.lowering.engine import stored_dtype, to_stored
-from qjit_frontend.quantum.draws import seeded
+from qjit_frontend.quantum.operators.seeding import seeded
 from qjit_passes.pipeline import Lowered
 from qjit_runtime.program import Program, Spec
 
@@ -36,13 +37,14 @@ class Executable:
         self.recorder = Recorder(options, options.keep_intermediate, bool(self._listeners))
         started = time.perf_counter()
         with seeded(options.seed):
-            captured = capture(function, avals, name, options.assertions)
-        stages.run_user_passes(options, "capture", captured.module)
+            passes = partial(stages.run_user_passes, options, "capture")
+            captured = capture(function, avals, name, passes, **options.for_translation)
+        reports.tell(options, name, captured.notes)
         if options.keep_intermediate:
             self.recorder.folder = workspace.create(name)
         self.recorder("capture", captured.module, time.perf_counter() - started)
         self.function, self.out_tree = captured.function, captured.out_tree
-        self.callbacks = list(captured.callbacks)
+        self.callbacks, self.known_arguments = list(captured.callbacks), captured.known_arguments
         self._module: ModuleOp | None = captured.module
         # A user's pass is no part of the key, and stages to keep or to time must really be run.
         cacheable = not (options.user_passes or options.keep_intermediate or self._listeners)
@@ -106,7 +108,7 @@ class Executable:
 
     def new_module(self) -> ModuleOp:
         """The `capture` stage once more, without running the user's function again."""
-        module = translate(self.function, self.options.assertions).functions.module
+        module = translate(self.function, **self.options.for_translation).functions.module
         stages.run_user_passes(self.options, "capture", module)
         return module
 

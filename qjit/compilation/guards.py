@@ -14,7 +14,13 @@ import qjit_passes
 import qjit_runtime
 from qjit.collector import collector_paused
 from qjit_frontend import capture
-from qjit_frontend.source import current_line, is_user_file, raising_line, refusal, with_line
+from qjit_frontend.tracing.source import (
+    current_line,
+    is_user_file,
+    raising_line,
+    refusal,
+    with_line,
+)
 from qjit_passes import pipeline
 from qjit_runtime.errors import CompileError
 

@@ -38,6 +38,11 @@ def _write_yaml(file: TextIO, function: str, stages: Sequence[Stage]) -> None:
         )
 
 
+def tell(options: Options, function: str, notes: Sequence[str]) -> None:
+    if options.verbose:
+        (options.logfile or sys.stderr).write("".join(f"[qjit] {function}: {x}\n" for x in notes))
+
+
 def listeners(options: Options) -> list[Listener]:
     own = [partial(_print, "qjit", options.logfile)] if options.verbose else []
     return [*own, *_SESSIONS.get()]

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.utils.exceptions import DiagnosticException
 
 from qjit.compilation import workspace
 from qjit.inspection import report
 from qjit.inspection.listing import Listing, print_with_listing
 from qjit.options import Options
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_passes import pipeline
 from qjit_passes.ir.module import walk
 from qjit_passes.ir.text import print_module
+from qjit_passes.ir.verify import verify
 from qjit_passes.pipeline import Lowered, Pass
+from qjit_passes.simplify import pack_gates, simplify
+from qjit_runtime.errors import CompileError
 
 
 class Stage(NamedTuple):
@@ -77,8 +79,8 @@ def run_user_passes(options: Options, stage: str, module: ModuleOp) -> None:
     for user_pass in options.user_passes.get(stage, ()):
         user_pass(module)
         try:
-            module.verify()
-        except DiagnosticException as error:
+            verify(module)
+        except CompileError as error:
             reason = str(error).strip().splitlines()[-1]
             raise refusal(f"Your pass after '{stage}' left invalid IR: {reason}") from None
 
@@ -86,9 +88,16 @@ def run_user_passes(options: Options, stage: str, module: ModuleOp) -> None:
 def lower(module: ModuleOp, after: str, recorder: Recorder) -> Lowered:
     """Runs the stages that follow `after`, and uses the module up."""
 
+    watched = recorder.options.user_passes.keys() - {"capture"}
+
     def extended(stage: str, run: Pass, module: ModuleOp) -> None:
+        # A pass of the user's sees every gate, and only on tensors can they be packed after it.
+        if stage == "simplify" and watched:
+            run = partial(simplify, packs_gates=False)
         run(module)
         run_user_passes(recorder.options, stage, module)
+        if watched == {stage} == {"simplify"}:
+            pack_gates(module)
 
     passes: dict[str, Callable[[ModuleOp], None]] = {
         stage: partial(extended, stage, run) for stage, run in pipeline.PASSES.items()

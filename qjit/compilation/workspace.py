@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from qjit.options import MLIR_STAGES
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_passes.pipeline import STAGES
 
 _LONGEST_NAME = 48  # characters, of up to four bytes each

@@ -14,7 +14,7 @@ from qjit.compilation.workers import in_worker
 from qjit.compiled import QJIT
 from qjit.options import MLIR_STAGES
 from qjit_frontend.lowering.engine import type_of
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.module import Functions, is_public
 from qjit_passes.ir.text import parse_module
 from qjit_passes.ir.types import dtype_of, shape_of

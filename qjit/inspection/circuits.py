@@ -6,19 +6,32 @@ from dataclasses import replace
 from types import MethodType
 from typing import Any
 
+import jax
 import pennylane as qml
+from jax.core import Tracer
 from pennylane.resource import CircuitSpecs
-from pennylane.resource.resource import resources_from_tape
-from xdsl.dialects.builtin import ModuleOp
 
-from qjit.compilation.executable import Executable
-from qjit.compiled import QJIT, Signature
+from qjit.compiled import QJIT
 from qjit.inspection import qasm
 from qjit.options import Options
-from qjit_frontend.quantum.circuit import WATCHER
-from qjit_frontend.quantum.watching import Log, Run
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import is_capturing, setting
+from qjit_frontend.compat.jax import maker_of, operands_of
+from qjit_frontend.compat.pennylane import own_queues
+from qjit_frontend.quantum.inspection.circuit_log import WATCHER, Log, Run
+from qjit_frontend.quantum.primitives import bodies
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import is_capturing, setting
+
+_LARGEST_RESULT = 2**16
+
+
+def _stand_ins(result: Any) -> list[Any]:
+    """Small values that depend on the same circuits as a result does, which nobody will read."""
+    if not isinstance(result, Tracer) or result.size <= _LARGEST_RESULT:
+        return [result]
+    maker = maker_of(result)
+    if maker is None or bodies(maker):
+        return [result.reshape(-1)[0]]
+    return [x for operand in operands_of(result) for x in _stand_ins(operand)]
 
 
 class _Watched(QJIT):
@@ -28,30 +41,24 @@ class _Watched(QJIT):
         options = Options()
         if isinstance(fn, QJIT):
             options, fn = fn._options, fn.original_function
-        passes = dict(options.user_passes)
-        passes["simplify"] = (*passes.get("simplify", ()), self._instrument)
-        options = replace(options, user_passes=passes, keep_intermediate=False, verbose=False)
-        super().__init__(fn, options)
-        self.log = Log()
+        super().__init__(fn, replace(options, keep_intermediate=False, verbose=False))
 
-    def _capture(self, signature: Signature) -> Executable:
-        self._captured = super()._capture(signature)
-        return self._captured
-
-    def _instrument(self, module: ModuleOp) -> None:
-        self.log.instrument(module, self._captured.callbacks)
+    def _apply(self, tree: Any, *leaves: Any) -> Any:
+        return [*map(_stand_ins, jax.tree.leaves(super()._apply(tree, *leaves)))]
 
 
-def _runs(fn: Callable[..., Any], circuit: int | None, args: Any, kwargs: Any) -> list[Run]:
+def _runs(
+    fn: Callable[..., Any], circuit: int | None, args: Any, kwargs: Any, keeps: str = "gates"
+) -> list[Run]:
     """The circuits that a call runs, or the one with an index."""
     if is_capturing():
         raise refusal("A circuit can be inspected only from outside a compiled function")
     if isinstance(fn, MethodType) and isinstance(fn.__func__, QJIT):
         args, fn = (fn.__self__, *args), fn.__func__
-    watched = _Watched(fn)
-    with setting(WATCHER, watched.log), qml.QueuingManager.stop_recording():
+    watched, log = _Watched(fn), Log(keeps)
+    with setting(WATCHER, log), own_queues():
         watched(*args, **kwargs)
-    runs, name = watched.log.runs, watched.__name__
+    runs, name = log.runs, watched.__name__
     if not runs:
         raise refusal(f"'{name}' ran no QNode whose result it uses", ValueError)
     if circuit is not None and not -len(runs) <= circuit < len(runs):
@@ -169,9 +176,9 @@ def specs(
     """
 
     def counts(*args: Any, **kwargs: Any) -> CircuitSpecs:
-        runs = _runs(fn, circuit, args, kwargs)
-        resources = [resources_from_tape(run.tape, compute_depth) for run in runs]
-        device, tape = runs[0]
+        runs = _runs(fn, circuit, args, kwargs, "depth" if compute_depth else "counts")
+        resources = [run.resources for run in runs]
+        device, tape, _ = runs[0]
         return CircuitSpecs(
             device_name=device.name,
             num_device_wires=None if device.wires is None else len(device.wires),
@@ -219,7 +226,7 @@ def to_openqasm(
 
     def program(*args: Any, **kwargs: Any) -> str:
         run = _first(_runs(fn, circuit, args, kwargs))
-        with qml.QueuingManager.stop_recording():
+        with own_queues():
             return qasm.write(run.tape, _wire_order(run, wires), rotations, measure_all, precision)
 
     return program

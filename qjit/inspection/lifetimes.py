@@ -16,6 +16,7 @@ from qjit_passes.ir.effects import allocated_by, freed_by
 from qjit_passes.ir.module import walk
 from qjit_passes.ir.types import bytes_of, is_buffer, is_mutable
 from qjit_passes.memory.aliases import origins
+from qjit_passes.ops import Func, Tape
 
 
 class Event(NamedTuple):
@@ -33,13 +34,13 @@ class Lifetime(NamedTuple):
 
 
 _USES = {
-    "tape.push": "address taped",
-    "tape.keep": "kept by the tape",
-    "tape.share": "shared with the tape",
-    "tape.copy": "copied to the tape",
-    "func.return": "returned",
+    Tape.PUSH: "address taped",
+    Tape.KEEP: "kept by the tape",
+    Tape.SHARE: "shared with the tape",
+    Tape.COPY: "copied to the tape",
+    Func.RETURN: "returned",
 }
-_TAPE_OWNS = ("tape.keep", "tape.share")
+_TAPE_OWNS = (Tape.KEEP, Tape.SHARE)
 
 
 class _Tapes:
@@ -49,7 +50,7 @@ class _Tapes:
         self._calls: dict[str, list[Operation]] = defaultdict(list)
         self._frees: dict[SSAValue, list[Operation]] = {}
         for op in walk(module.body.block):
-            if op.name == "func.call":
+            if op.name == Func.CALL:
                 self._calls[next(symbols(op))].append(op)
 
     def frees(self, tape: SSAValue) -> list[Operation]:
@@ -58,7 +59,7 @@ class _Tapes:
         return self._frees[tape]
 
     def _find(self, tape: SSAValue) -> Iterator[Operation]:
-        yield from (use.operation for use in tape.uses if use.operation.name == "tape.free")
+        yield from (use.operation for use in tape.uses if use.operation.name == Tape.FREE)
         if isinstance(tape, BlockArgument) and isinstance(owner := tape.block.parent_op(), FuncOp):
             for call in self._calls[owner.sym_name.data]:
                 yield from self.frees(call.operands[tape.index])
@@ -68,15 +69,15 @@ def _events(function: FuncOp, tapes: _Tapes) -> Iterator[tuple[SSAValue, str, Op
     """What happens to which value, under whatever name, at which op."""
     for op in walk(function.body.block):
         for value in filter(is_mutable, allocated_by(op)):
-            yield value, "received" if op.name == "func.call" else "allocated", op
+            yield value, "received" if op.name == Func.CALL else "allocated", op
         for value in freed_by(op):
             yield value, "freed", op
         if op.name in _USES:
-            used = op.operands if op.name == "func.return" else op.operands[1:]
+            used = op.operands if op.name == Func.RETURN else op.operands[1:]
             yield from ((value, _USES[op.name], op) for value in used if is_mutable(value))
-        if op.name == "tape.copy":
+        if op.name == Tape.COPY:
             yield op.results[0], "allocated on the tape", op
-        if op.name == "tape.copy" or op.name in _TAPE_OWNS:
+        if op.name == Tape.COPY or op.name in _TAPE_OWNS:
             owned = op.operands[1] if op.name in _TAPE_OWNS else op.results[0]
             yield from ((owned, "freed with the tape", at) for at in tapes.frees(op.operands[0]))
 

@@ -9,6 +9,7 @@ from xdsl.printer import Printer
 
 from qjit.inspection.lifetimes import Lifetime, lifetimes
 from qjit_passes.ir.attributes import Line, line_of
+from qjit_passes.ops import Func
 
 
 class Listing(NamedTuple):
@@ -33,7 +34,7 @@ class _RowPrinter(Printer):
         super().print_op(op)
         # The ops inside have claimed their rows. A function's constants belong to no line.
         if isinstance(op.location, FileLineColLoc) and (line := line_of(op)):
-            last = self.rows[op] if op.name == "func.func" else self._current_line
+            last = self.rows[op] if op.name == Func.FUNC else self._current_line
             for row in range(self.rows[op], last + 1):
                 self.origins.setdefault(row, line)
 

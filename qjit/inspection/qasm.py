@@ -9,24 +9,11 @@ from pennylane.ops import Adjoint, Controlled, MidMeasure
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
+from qjit_runtime.gates import GATES
 
-# These have the same matrix on both sides, global phase included, so they can be controlled.
-# `u2` and `u3` do not.
-_STANDARD = {
-    "PauliX": "x",
-    "PauliY": "y",
-    "PauliZ": "z",
-    "Hadamard": "h",
-    "PhaseShift": "p",
-    "CNOT": "cx",
-    "Toffoli": "ccx",
-    "ControlledPhaseShift": "cp",
-    "Adjoint(S)": "sdg",
-    "Adjoint(T)": "tdg",
-    **{name: name.lower() for name in ("S", "T", "SX", "RX", "RY", "RZ", "SWAP", "CSWAP")},
-    **{name: name.lower() for name in ("CY", "CZ", "CH", "CRX", "CRY", "CRZ")},
-}
+_STANDARD = {name: gate.openqasm for name, gate in GATES.items() if gate.openqasm}
+_STANDARD |= {"Adjoint(S)": "sdg", "Adjoint(T)": "tdg"}
 
 
 class _Statement(NamedTuple):

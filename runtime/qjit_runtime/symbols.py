@@ -6,6 +6,7 @@ import importlib
 import re
 from collections.abc import Callable
 
+from qjit_runtime.backends.interface import BACKENDS
 from qjit_runtime.errors import CompileError
 
 Provider = Callable[[str], int | None]
@@ -41,9 +42,9 @@ def _in_process(name: str) -> int | None:
 
 
 PROVIDERS: dict[str, Provider] = {
-    "qjit_sim_": _library("qjit_runtime.simulator"),
+    **{backend.prefix: _library(backend.module) for backend in BACKENDS.values()},
     "qjit_mpi_": _library("qjit_runtime.mpi"),
-    "qjit_split_": _library("qjit_runtime.distributed"),
+    "qjit_split_": _library("qjit_runtime.backends.distributed"),
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),
     "qjit_parallel_": _library("qjit_runtime.threads"),
     "qjit_map": _library("qjit_runtime.maps"),

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from qjit_passes.ir import types
 from qjit_passes.ir.module import Functions
-from qjit_passes.llvm import emit
+from qjit_passes.targets.llvm import emit
 from qjit_runtime import llvm
 from qjit_runtime.program import Program, Spec
 
@@ -32,4 +32,4 @@ def run():
 @pytest.fixture(params=[16, 32, 64])
 def any_vectors(request, monkeypatch):
     """Schedules for each size of register; LLVM splits vectors that this CPU lacks."""
-    monkeypatch.setattr("qjit_passes.llvm.vector_bytes", lambda: request.param)
+    monkeypatch.setattr("qjit_passes.targets.llvm.vector_bytes", lambda: request.param)

@@ -6,7 +6,7 @@ from scipy.special import erf
 
 from qjit_passes.ir.generic import elementwise, position, tabulate
 from qjit_passes.ir.types import I8
-from qjit_passes.llvm.elementary import VECTOR_FORMS
+from qjit_passes.targets.llvm.elementary import VECTOR_FORMS
 
 
 def mapping(names):

@@ -21,8 +21,8 @@ from agreement import assert_same
 from mpi import circuit_cases as circuits
 from mpi import collective_cases as cases
 from qjit import mpi
+from qjit_runtime.backends.statevector import LIBRARY
 from qjit_runtime.mpi import traffic
-from qjit_runtime.simulator import LIBRARY
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size

@@ -51,7 +51,7 @@ def best_so_far(x):
 
 def test_every_declared_op_has_effects():
     from qjit_passes.dialects.define import DECLARED
-    from qjit_passes.llvm.emitter import RULES
+    from qjit_passes.targets.llvm.emitter import RULES
 
     assert {*DECLARED, *RULES} <= set(EFFECTS)
 

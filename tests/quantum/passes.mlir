@@ -57,3 +57,27 @@ func.func @table(%x: f64, %wire: i64) -> tensor<4xcomplex<f64>> {
   %state = "quantum.state"(%q) : (!quantum.register) -> tensor<4xcomplex<f64>>
   return %state : tensor<4xcomplex<f64>>
 }
+
+// A pass reaches the gates of a table, and those of a function that is given the register.
+// CHECK-LABEL: @packed
+// CHECK-NOT: "quantum.gates"
+// CHECK: gate = "S"
+// CHECK-NOT: "quantum.gate"
+// CHECK-LABEL: @twice
+// CHECK-NOT: "quantum.gate"
+func.func @packed() -> tensor<2xcomplex<f64>> {
+  %q = "quantum.alloc"() {qubits = 1, passes = "cancel_inverses"} : () -> !quantum.register
+  "quantum.gates"(%q) {
+    headers = dense<[[2, 1, 0, 0, 2, 0, 0, -1], [2, 1, 0, 0, 2, 0, 0, -1], [6, 1, 0, 0, 2, 0, 0, -1]]> : tensor<3x8xi64>,
+    wires = dense<[0, 0, 0]> : tensor<3xi64>
+  } : (!quantum.register) -> ()
+  func.call @twice(%q) : (!quantum.register) -> ()
+  %state = "quantum.state"(%q) : (!quantum.register) -> tensor<2xcomplex<f64>>
+  return %state : tensor<2xcomplex<f64>>
+}
+func.func private @twice(%q: !quantum.register) {
+  %zero = arith.constant 0 : i64
+  "quantum.gate"(%q, %zero) {gate = "Hadamard"} : (!quantum.register, i64) -> ()
+  "quantum.gate"(%q, %zero) {gate = "Hadamard"} : (!quantum.register, i64) -> ()
+  return
+}

@@ -6,12 +6,13 @@ import numpy as np
 import pennylane as qml
 import pytest
 import scipy.stats
-from pennylane import math
+from pennylane import Z, math
+from pennylane import numpy as pnp
 
 import qjit
-from agreement import assert_same
-from circuits import qnode, scramble, slopes
-from qjit_runtime.simulator.gates import GATES
+from agreement import assert_same, by_jax
+from circuits import backprop, lightning, qnode, scramble, slopes
+from qjit_runtime.gates import GATES
 
 ANGLES = np.array([0.3, -0.8, 1.1, 0.5])
 BASIS = scipy.stats.unitary_group.rvs(4, random_state=0)
@@ -174,3 +175,121 @@ def test_samples_that_do_not_depend_on_the_argument_are_constants():
     circuit = qnode(lambda x: (qml.RX(x, 0), qml.sample())[1], 1, shots=10)
     slope = qjit.qjit(qjit.grad(lambda x: x * circuit(jax.lax.stop_gradient(x)).sum()))
     assert slope(np.pi) == 10
+
+
+BATCH = np.array([0.3, -1.2, 4.0])
+
+
+def after_scrambling(gates, result=qml.state):
+    def circuit(*arguments):
+        scramble(3)
+        gates(*arguments)
+        return result()
+
+    return circuit
+
+
+class InNumPy(qml.operation.Operation):
+    num_params, grad_method = 1, "A"
+    parameter_frequencies = ((1,),)
+
+    @staticmethod
+    def compute_matrix(t):
+        return np.array([[np.cos(t / 2), -np.sin(t / 2)], [np.sin(t / 2), np.cos(t / 2)]])
+
+
+class WithRecipe(InNumPy):
+    grad_recipe = ([[0.7, 1, 0.4], [-0.2, 2, -0.1]],)
+
+
+@pytest.mark.parametrize("kind", [InNumPy, WithRecipe])
+def test_operators_in_numpy_and_their_recipes(kind):
+    def gates(t):
+        kind(2 * t[0], 0)
+        qml.RX(t[0] * t[1], 0)
+        kind(t[2], 1)
+
+    function = after_scrambling(gates, lambda: qml.probs([0, 1]))
+    circuit = qnode(function, 3, diff_method="parameter-shift")
+    found = qjit.qjit(lambda t: (circuit(t), qjit.jacobian(circuit)(t)))(BATCH)
+    assert_same(found, (circuit(BATCH), qml.jacobian(circuit)(pnp.array(BATCH))))
+
+
+def test_without_a_diff_method_the_derivative_is_exact():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 0), lambda: qml.expval(Z(0))), 3)
+    found = qjit.qjit(qjit.grad(circuit.update(diff_method=None)))(0.3)
+    assert_same(found, qml.grad(circuit)(pnp.array(0.3)))
+
+
+def test_grad_past_circuit_without_parameters():
+    """A circuit with only fixed gates acts as a constant factor in a gradient."""
+
+    def body(_):
+        qml.Hadamard(0)
+        qml.CNOT([0, 1])
+        return qml.probs(wires=[0, 1])
+
+    circuit = lightning(body, 2)
+    assert_same(qjit.qjit(qjit.grad(lambda t: t**3 * circuit(t)[3]))(0.8), 1.5 * 0.8**2)
+
+
+def test_grad_after_fixed_state_preparation():
+    """Gates that follow a constant StatePrep can be differentiated."""
+    amplitudes = np.array([1.0, 2.0j, -2.0, 4.0]) / 5
+
+    def body(angles):
+        qml.StatePrep(amplitudes, wires=[0, 1])
+        qml.RX(angles[0], 1)
+        qml.IsingXX(angles[1], [0, 1])
+        return qml.expval(qml.Z(1))
+
+    angles = jnp.array([0.7, -0.35])
+    gradient = qjit.qjit(qjit.grad(lightning(body, 2)))(angles)
+    assert_same(gradient, backprop(qnode(body, 2))(angles))
+
+
+def test_adjoint_grad_of_loss_over_several_expvals():
+    """A loss built on an already compiled adjoint-mode circuit that returns one value per wire."""
+
+    def body(angles, offsets):
+        for wire in range(3):
+            qml.RX(offsets[wire], wire)
+            qml.RY(angles[wire], wire)
+        qml.CNOT([0, 2])
+        return [qml.expval(qml.Z(wire)) for wire in range(3)]
+
+    def loss_of(circuit):
+        return lambda a, b: jnp.sum(jnp.stack(circuit(a, b)) ** 2 * jnp.arange(1, 4))
+
+    angles, offsets = jnp.array([0.3, 1.2, -0.7]), jnp.array([0.9, 0.1, 0.5])
+    inner = qjit.qjit(lightning(body, 3, diff_method="adjoint"))
+    gradient = qjit.qjit(qjit.grad(loss_of(inner)))(angles, offsets)
+    assert_same(gradient, by_jax(jax.grad(loss_of(qnode(body, 3))), angles, offsets))
+
+
+def test_parameter_shift_of_excitation_gates():
+    """Parameter-shift is right for gates whose generators have more than two eigenvalues."""
+
+    def body(angles):
+        qml.BasisState(np.array([1, 1, 0, 0]), wires=range(4))
+        qml.SingleExcitation(angles[0], [1, 3])
+        qml.DoubleExcitation(angles[1], [0, 1, 2, 3])
+        return qml.expval(qml.X(1) @ qml.X(3))
+
+    angles = jnp.array([0.6, 1.3])
+    gradient = qjit.qjit(qjit.grad(lightning(body, 4, diff_method="parameter-shift")))(angles)
+    assert_same(gradient, backprop(qnode(body, 4))(angles))
+
+
+def test_hessian_of_circuit():
+    """The Jacobian of a circuit's gradient is its Hessian."""
+
+    def body(angles):
+        qml.RY(angles[0], 0)
+        qml.RZ(angles[1], 0)
+        return qml.expval(qml.Y(0))
+
+    circuit = lightning(body, 1, diff_method="parameter-shift", max_diff=2)
+    angles = jnp.array([0.8, 0.45])
+    expected = jax.hessian(lambda a: jnp.sin(a[0]) * jnp.sin(a[1]))(angles)
+    assert_same(qjit.qjit(qjit.jacobian(qjit.grad(circuit)))(angles), expected)

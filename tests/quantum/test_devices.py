@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
+from pennylane import X, Y, Z
 
 import qjit
 from agreement import assert_same
@@ -156,3 +157,34 @@ def test_our_device_with_shots_and_a_seed():
     first, second = twice()
     assert first.keys() == {"00", "11"} and sum(first.values()) == 10_000
     assert first != second and twice() == (first, second)
+
+
+HAMILTONIAN = qml.dot([0.3, 0.7], [X(0) @ Z(1), Y(0)])
+
+
+def test_a_tracker_is_told_that_it_sees_nothing():
+    circuit = qnode(qml.state, 1)
+    with qml.Tracker(circuit.device), pytest.warns(UserWarning, match="Tracker does not see"):
+        qjit.qjit(circuit)()
+
+
+def test_a_seed_covers_what_pennylane_draws_in_python():
+    def drifting(t):
+        qml.QDrift(HAMILTONIAN, t, n=20)
+        qml.RandomLayers(np.ones((2, 3)), [0, 1], seed=None)
+        return qml.probs()
+
+    def sampled(t):
+        qml.RX(t, 0)
+        return qml.sample()
+
+    noisy = qml.set_shots(qml.QNode(sampled, qml.device("default.mixed", wires=1)), 100)
+
+    def program(t):
+        return qnode(drifting, 2)(t), noisy(t), noisy(t)
+
+    compiled = qjit.qjit(program, seed=3)
+    first, other = compiled(1.5), qjit.qjit(program, seed=4)(1.5)
+    assert_same([compiled(1.5), qjit.qjit(program, seed=3)(1.5)], [first, first])
+    assert (first[0] != other[0]).any() and (first[1] != other[1]).any()
+    assert (first[1] != first[2]).any()

@@ -1,17 +1,20 @@
 """Every form of observable and measurement, exact and with shots."""
 
+from collections import OrderedDict
+
 import jax
 import numpy as np
 import pennylane as qml
 import pytest
 import scipy.sparse
+from pennylane import X, Y, Z
+from pennylane import numpy as pnp
 
 import qjit
 from agreement import assert_same
-from circuits import assert_compiles_unchanged, qnode, scramble
+from circuits import assert_compiles_unchanged, lightning, qnode, scramble
 
 WEIGHTS = np.array([0.8, -0.5, 0.3, 0.6])
-X, Y, Z = qml.X, qml.Y, qml.Z
 
 
 def hermitian(size):
@@ -245,3 +248,78 @@ def test_probs_of_traced_observables_come_in_pennylanes_order():
         return [qml.probs(op=op) for op in observables]
 
     assert_compiles_unchanged(circuit, 3, -0.3, hermitian(2), np.array([0.6, 0.8j]))
+
+
+def after_scrambling(gates, result=qml.state):
+    def circuit(*arguments):
+        scramble(3)
+        gates(*arguments)
+        return result()
+
+    return circuit
+
+
+def test_entropies_of_many_wires():
+    def circuit(t):
+        qml.RY(t, 0)
+        for wire in range(15):
+            qml.CNOT([wire, wire + 1])
+        many = range(15)
+        return qml.purity(many), qml.vn_entropy(many), qml.mutual_info(many, [15])
+
+    chances = np.array([np.cos(0.4), np.sin(0.4)]) ** 2
+    entropy = -chances @ np.log(chances)
+    assert_same(qjit.qjit(qnode(circuit, 16))(0.8), (chances @ chances, entropy, 2 * entropy))
+
+
+def test_snapshots_without_tags_and_with_one_tag_twice():
+    def gates(t):
+        qml.Snapshot()
+        qml.Snapshot("z", qml.expval(Z(0)))
+        qml.RX(t, 0)
+        qml.Snapshot("z", qml.expval(Z(0)))
+
+    snapshots = qml.snapshots(qnode(after_scrambling(gates), 3))
+    assert_same(qjit.qjit(snapshots)(0.3), OrderedDict(snapshots(0.3)))
+
+
+class Overlap(qml.measurements.StateMeasurement):
+    def process_state(self, state, wire_order):
+        return qml.math.abs(state[1] + state[2]) ** 2
+
+
+class Ones(qml.measurements.SampleMeasurement):
+    def process_samples(self, samples, wire_order, shot_range=None, bin_size=None):
+        return float(qml.counts(wires=self.wires).process_samples(samples, wire_order).get("1", 0))
+
+    def process_counts(self, counts, wire_order):
+        raise NotImplementedError
+
+
+def test_measurements_that_users_define():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 2), lambda: Overlap(wires=[0])), 3)
+    found = qjit.qjit(qjit.value_and_grad(circuit))(0.3)
+    assert_same(found, (circuit(0.3), qml.grad(circuit)(pnp.array(0.3))))
+    sampled = qnode(
+        after_scrambling(lambda: None, lambda: (Ones(wires=[1]), qml.sample(wires=1))), 3, shots=50
+    )
+    ones, samples = qjit.qjit(sampled)()
+    assert ones == samples.sum()
+
+
+def test_a_traced_projector_is_checked():
+    circuit = qnode(lambda bits: qml.expval(2 * qml.Projector(bits, [0, 1])), 2)
+    with pytest.raises(RuntimeError, match="Projector needs a state of zeros and ones"):
+        qjit.qjit(circuit)(np.array([2, 0]))
+
+
+def test_density_matrix_of_one_wire():
+    """density_matrix traces out the wires that are not asked for."""
+
+    def body(angle):
+        qml.RX(angle, 0)
+        qml.CRY(2 * angle, [0, 1])
+        qml.RX(0.3, 1)
+        return qml.density_matrix(wires=[1])
+
+    assert_same(qjit.qjit(lightning(body, 2))(0.7), qnode(body, 2)(0.7))

@@ -2,17 +2,19 @@
 
 import inspect
 
+import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
 import scipy.sparse
 import scipy.stats
-from pennylane import math
+from pennylane import X, Y, Z, math
+from pennylane import numpy as pnp
 from pennylane.operation import Operator
 
 import qjit
 from agreement import assert_same
-from circuits import assert_compiles_unchanged, qnode, scramble
+from circuits import assert_compiles_unchanged, lightning, qnode, scramble
 
 ANGLES = np.random.default_rng(0).uniform(-1.5, 1.5, 64)
 U2, U4 = (scipy.stats.unitary_group.rvs(n, random_state=1) for n in (2, 4))
@@ -358,3 +360,121 @@ def test_adjoint_does_not_hand_out_the_gates_that_it_has_inverted():
 
     expected = qml.matrix(qml.RX(-0.3, 0) @ qml.RY(-0.3, 0))[:, 0]
     assert_same(qjit.qjit(qnode(circuit, 1))(0.3), expected)
+
+
+FAULTS = {
+    "RX acts on wire 2": lambda x: qml.RX(x[0], 2),
+    "QubitUnitary acts on wire 'b'": lambda x: qml.QubitUnitary(np.eye(2), "b"),
+    "CNOT.*wire": lambda x: qml.CNOT([0, x[0].astype(int)]),
+    "RY.*wire": lambda x: qml.RY(0.1, x[1].astype(int)),
+    "RZ must be one integer": lambda x: qml.RZ(0.1, x[1]),
+    "RX: wrong number.* of dimensions": lambda x: qml.RX(jnp.outer(x, x), 0),
+    "RY has a batch of 3": lambda x: (qml.RX(x, 0), qml.RY(np.ones(3), 0)),
+    "StatePrep.*norm": lambda x: qml.StatePrep(x, 0),
+    "StatePrep needs a state of norm 1": lambda x: (qml.H(0), qml.StatePrep(x, 0)),
+    "BasisState needs a state of zeros and ones": lambda x: qml.BasisState(x, [0, 1]),
+    "BasisState needs a state of zeros": lambda x: qml.BasisState(x / 4, [0, 1]),
+    "BasisEmbedding needs a state": lambda x: qml.BasisEmbedding(2 * x[1].astype(int), [0, 1]),
+    "BitFlip makes a mixed state": lambda x: qml.BitFlip(x[0], 0),
+    "sample needs shots": lambda x: qml.sample(),
+    "measure takes one wire": lambda x: qjit.measure([0, 1]),
+    "measure": lambda x: qjit.adjoint(lambda: qjit.measure(0))(),
+    "postselect": lambda x: qjit.measure(0, postselect=1),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_faults_name_the_gate_and_the_line(message):
+    fault = FAULTS[message]
+
+    def circuit(x):
+        result = fault(x)
+        return result if isinstance(result, qml.measurements.SampleMP) else qml.probs()
+
+    with pytest.raises(Exception, match=message) as caught:
+        qjit.qjit(qnode(circuit, 2))(np.array([0.0, 2.0]))
+    assert f"{__file__}:{fault.__code__.co_firstlineno}:" in str(caught.value)
+
+
+HAMILTONIAN = qml.dot([0.3, 0.7], [X(0) @ Z(1), Y(0)])
+
+
+def after_scrambling(gates, result=qml.state):
+    def circuit(*arguments):
+        scramble(3)
+        gates(*arguments)
+        return result()
+
+    return circuit
+
+
+def test_fractional_powers_are_principal_roots():
+    def gates(t, z):
+        bases = [
+            *(qml.PhaseShift(t, 0), qml.CRX(t, [0, 1]), qml.adjoint(qml.RY(t, 2))),
+            *(qml.IsingXY(t, [0, 2]), qml.FermionicSWAP(t, [1, 2]), qml.PCPhase(t, 1, [0, 1])),
+            *(qml.evolve(HAMILTONIAN, t), qml.pow(qml.RX(t, 0), 2), qml.Rot(t, 0.3, t, 1)),
+            *(qml.H(0), qml.adjoint(Z(1)), qml.GlobalPhase(t, 0)),
+        ]
+        for base in bases:
+            qml.pow(base, z)
+        qml.pow(qml.PhaseShift(t, 0), 0.5)
+        qml.pow(qml.evolve(HAMILTONIAN, t), 2)
+
+    assert_compiles_unchanged(after_scrambling(gates), 3, 7.9, -0.3)
+
+
+def test_a_trainable_angle_is_scaled_instead():
+    circuit = qnode(after_scrambling(lambda t: qml.RX(t, 0) ** 0.3, lambda: qml.probs(0)), 3)
+    angle = pnp.array(7.9)
+    assert_same(qjit.qjit(circuit)(angle), circuit(angle))
+    assert_same(qjit.qjit(qjit.jacobian(circuit))(7.9), qml.jacobian(circuit)(angle))
+
+
+def test_two_circuits_prepare_states_on_one_device():
+    """Two QNodes that share a device each start from their own prepared state."""
+    device = qml.device("lightning.qubit", wires=2)
+    states = np.array([[0.6, 0, 0, 0.8j], [0.5, -0.5, 0.5j, 0.5]])
+
+    def preparing(amplitudes, wire):
+        @qml.qnode(device)
+        def circuit():
+            qml.StatePrep(amplitudes, wires=[0, 1])
+            qml.X(wire)
+            return qml.state()
+
+        return circuit
+
+    first, second = preparing(states[0], 0), preparing(states[1], 1)
+    both = qjit.qjit(lambda: (first(), second()))
+    for _ in range(3):
+        a, b = both()
+        assert_same(a, states[0][[2, 3, 0, 1]])
+        assert_same(b, states[1][[1, 0, 3, 2]])
+
+
+def test_basis_state_followed_by_controlled_evolution():
+    """A Hadamard test on a register set by BasisState keeps the ancilla in superposition."""
+    hamiltonian = qml.dot([0.7, -0.4], [qml.X(0) @ qml.Y(1), qml.Z(0)])
+
+    def body(duration):
+        qml.BasisState(np.array([0, 1]), wires=[0, 1])
+        qml.Hadamard(2)
+        qml.ctrl(qml.adjoint(qml.TrotterProduct(hamiltonian, duration, n=2)), control=2)
+        return qml.state()
+
+    assert_same(qjit.qjit(lightning(body, 3))(0.9), qnode(body, 3)(0.9))
+
+
+def test_trotter_product_with_run_time_coefficients():
+    """Ten second-order Trotter steps over six traced coefficients."""
+    terms = [qml.X(0) @ qml.X(1), qml.Y(1) @ qml.Y(2), qml.Z(0) @ qml.Z(2)]
+    terms += [qml.Z(0), qml.X(1), qml.Y(2)]
+
+    def body(coefficients):
+        qml.TrotterProduct(qml.dot(coefficients, terms), 1.0, n=10, order=2, check_hermitian=False)
+        return qml.probs(wires=[0, 1, 2])
+
+    coefficients = np.linspace(-0.8, 1.1, 6)
+    probabilities = qjit.qjit(lightning(body, 3))(coefficients)
+    assert_same(probabilities, qnode(body, 3)(coefficients))

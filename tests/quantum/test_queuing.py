@@ -1,5 +1,7 @@
 """An operator leaves the place where it was made exactly when it does in plain PennyLane."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
@@ -7,7 +9,7 @@ from jax import lax
 
 import qjit
 from agreement import assert_same
-from circuits import loop, qnode, scramble, slopes
+from circuits import assert_compiles_unchanged, loop, qnode, scramble, slopes
 
 
 def in_a_branch(x, n):
@@ -110,3 +112,98 @@ def test_a_loop_that_outcomes_steer_cannot_decide():
 
     with pytest.raises(qjit.CompileError, match=r"queuing.py:\d+: RX is applied here only if"):
         qjit.qjit(circuit_of(gates))(0.7, 0)
+
+
+def test_pennylanes_own_entry_points_reach_the_compiler():
+    def circuit(x, n):
+        assert qml.compiler.active_compiler() == "qjit"
+        qml.for_loop(0, n, 1)(lambda i: qml.RX(x, 0))()
+        qml.while_loop(lambda k: k < n)(lambda k: (qml.RX(x, 0), k + 1)[1])(1)
+        qml.cond(n > 2, qml.RX, qml.RY)(x, wires=0)
+        return qml.expval(qml.Z(0))
+
+    def f(x):
+        return qnode(circuit, 1)(x, jnp.asarray(3))
+
+    @qml.qjit(compiler="qjit")
+    def results(x):
+        products = qml.jvp(f, [x], [1.0])[1], qml.vjp(f, [x], [1.0])[1]
+        return qml.grad(f)(x), qml.jacobian(f)(x), qml.value_and_grad(f)(x)[1], products
+
+    assert_same(jax.tree.leaves(results(0.2)), [-6 * np.sin(1.2)] * 5)
+    assert not qml.compiler.active()
+
+
+def test_the_adjoint_of_a_function_with_one_gate_is_an_operator():
+    def circuit(x):
+        scramble(2)
+        qml.ctrl(qml.adjoint(lambda: qml.RX(x, 0))(), 1)
+        return qml.state()
+
+    assert_compiles_unchanged(circuit, 2, 0.3)
+
+
+@jax.jit
+def jitted_gates(x):
+    qml.RY(x, 0)
+    qml.CNOT([0, 1])
+
+
+def looped_gates(i, x):
+    qml.RZ(x * i, 1)
+    qml.Hadamard(1)
+    return x
+
+
+@qjit.subroutine
+def shared_gates(x):
+    qml.CRX(x, [1, 0])
+
+
+def test_gates_keep_their_order_around_cached_traces():
+    def circuit(x, helper, loop):
+        observable = qml.X(0) @ qml.Y(1) + qml.Z(1)
+        for _ in range(2):
+            qml.RX(x, 0)
+            shared_gates(x)
+            qml.S(1)
+            helper(x)
+            qml.T(0)
+            loop(x)
+            qml.SX(1)
+        return qml.expval(observable)
+
+    def unrolled(x):
+        return [looped_gates(i, x) for i in range(3)]
+
+    def staged(x):
+        return jax.lax.fori_loop(0, 3, looped_gates, x)
+
+    jitted_gates(0.1)  # JAX now has a trace of it without gates
+    expected = qnode(circuit, 2)(0.7, jitted_gates.__wrapped__, unrolled)
+    both = qjit.qjit(lambda x: [qnode(circuit, w)(x, jitted_gates, staged) for w in (2, [1, 0])])
+    assert_same(both(0.7), [expected] * 2)
+
+
+def test_nested_scopes_around_loops_and_branches():
+    def inner(x, n):
+        @qjit.for_loop(0, n, 1)
+        def step(i):
+            qml.RX(x * i, i % 2)
+            qjit.cond(i == 1)(lambda: qml.GlobalPhase(x))()
+            qjit.adjoint(qml.QFT)([0, 1])
+
+        step()
+
+    def outer(x, n):
+        qml.CY([2, 0])
+        qjit.ctrl(qjit.adjoint(inner), 2, control_values=False)(x, n)
+        inner(-x, n - 1)
+
+    def circuit(x, n, control, value):
+        scramble(5)
+        qjit.adjoint(qjit.ctrl(outer, [control, 4], [value, 1]))(x, n)
+        qjit.ctrl(qml.RY(x, 0), control, value)
+        return qml.state()
+
+    assert_compiles_unchanged(circuit, 5, 0.4, 3, 3, False)

@@ -68,7 +68,8 @@ def repeated(x, n):
 
 def test_transforms_of_a_circuit_that_cannot_be_a_tape():
     harmless = qml.transforms.split_non_commuting(qnode(repeated, 1))
-    assert_same(qjit.qjit(harmless)(0.2, 3), np.cos(0.6))
+    with pytest.warns(UserWarning, match="'split_non_commuting' is left out"):
+        assert_same(qjit.qjit(harmless)(0.2, 3), np.cos(0.6))
     needed = qjit.qjit(qjit.value_and_grad(qml.noise.insert(qnode(repeated, 1), qml.RX, 0.1)))
     for n in (2, 3):
         assert_same(needed(0.2, n), (np.cos(0.3 * n), -n * np.sin(0.3 * n)))
@@ -147,7 +148,8 @@ def test_zero_noise_extrapolation(folding):
 
     values = np.cos(0.4) * 0.96 ** (2 * np.array([1, 3, 5]))
     expected = np.polyfit([1, 3, 5], values, 2)[-1], values[-1] + 1, np.cos(0.4)
-    assert_same(qjit.qjit(results)(0.2, 2), expected)
+    with pytest.warns(UserWarning, match="'fold_gates' is left out"):
+        assert_same(qjit.qjit(results)(0.2, 2), expected)
     with pytest.raises(ValueError, match="odd"):
         qjit.mitigate_with_zne(noisy, scale_factors=[1, 2])
 

@@ -10,7 +10,8 @@ import itertools
 import numpy as np
 import pennylane as qml
 
-from qjit_runtime.simulator import gates
+from qjit_runtime import gates
+from qjit_runtime.backends.interface import SHAPES
 from simulator.driver import SITE, Jet, run
 
 instruction = functools.partial(dataclasses.dataclass, eq=False)
@@ -58,7 +59,7 @@ class Array:
         return np.diag(entries) if self.shape == "diagonal" else entries.reshape(size, size)
 
     def call(self, native, sim, jet):
-        shape = gates.SHAPES[self.shape]
+        shape = SHAPES[self.shape]
         native.matrix(sim, shape, len(self.wires), self.wires, jet, self.active, SITE)
 
 

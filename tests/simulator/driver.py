@@ -7,14 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qjit_runtime import core, simulator, threads
+from qjit_runtime import core, gates, threads
+from qjit_runtime.backends import statevector
+from qjit_runtime.backends.interface import METHODS
 from qjit_runtime.core.calls import qjit_callback
 from qjit_runtime.core.context import Context
 from qjit_runtime.errors import Site
 from qjit_runtime.kernel import Library, Ptr, export
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.program import Callback, Program, Spec
-from qjit_runtime.simulator import gates
 
 SITE = 0
 _WORDS = Spec((10,), np.dtype(np.int64))
@@ -36,8 +37,8 @@ _LIBRARY = Library(__name__, [core.LIBRARY])
 
 @functools.cache
 def library(lanes=None):
-    is_default = lanes in (None, simulator.LIBRARY.lanes)
-    return simulator.LIBRARY if is_default else simulator.library(lanes)
+    is_default = lanes in (None, statevector.LIBRARY.lanes)
+    return statevector.LIBRARY if is_default else statevector.library(lanes)
 
 
 @contextlib.contextmanager
@@ -88,7 +89,7 @@ class Native:
         ]
 
     def register(self, qubits, method="adjoint", order=0, recorded=False, step=1e-5):
-        return self.new(qubits, gates.METHODS[method], order, recorded, step, SITE)
+        return self.new(qubits, METHODS[method], order, recorded, step, SITE)
 
     def gate(self, sim, name, wires, *parameters):
         header = gates.encode(name, wires=len(wires), site=SITE)

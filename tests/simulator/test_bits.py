@@ -4,8 +4,8 @@ import ctypes
 
 import numpy as np
 
+from qjit_runtime.backends.statevector import bits
 from qjit_runtime.kernel import Library, export
-from qjit_runtime.simulator import bits
 
 
 @export

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from qjit_runtime.simulator import gates
+from qjit_runtime import gates
 from simulator.circuits import Circuit, Gate, Measure, Scope, random_array, random_gate
 
 QUBITS = 5  # with 8 lanes, three index the lanes and two the vectors

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from qjit_runtime import memory
-from qjit_runtime.simulator import gates
+from qjit_runtime import gates, memory
+from qjit_runtime.backends.interface import SHAPES
 from simulator.driver import SITE, Jet, run
 
 CNOT = gates.encode("CNOT", wires=2, site=SITE)
@@ -16,7 +16,7 @@ REFUSALS = {
     "wire 66 is out of range": ("measure", 66, 0, -1, SITE),
     "wire 1 is used twice": ("gates", 1, CNOT, [1, 1], None, 0),
     "wire 2 is used twice": ("control", 2, [2, 2], [1, 1], SITE),
-    "has norm 2": ("matrix", gates.SHAPES["state"], 1, [1], Jet([np.ones(4)]), 0, SITE),
+    "has norm 2": ("matrix", SHAPES["state"], 1, [1], Jet([np.ones(4)]), 0, SITE),
     "outcome 1 cannot be postselected": ("measure", 0, 0, 1, SITE),
     "at most 14 wires, not 15": ("density_matrix", 15, list(range(15)), NOWHERE, SITE),
 }
@@ -47,3 +47,18 @@ def test_a_state_that_cannot_fit(qubits, recorded):
     needed = 16 * 2 ** (qubits + recorded)
     with pytest.raises(MemoryError, match=f"{qubits} qubits need {needed:,} bytes"):
         run(lambda native: native.fail_in("new", qubits, 0, 0, recorded, SITE))
+
+
+def test_a_register_has_no_state_until_a_readout_needs_one():
+    def script(native):
+        before = memory.memory_stats().live_bytes
+        sim = native.register(20)
+        native.gate(sim, "Hadamard", [3])
+        logged = memory.memory_stats().live_bytes - before
+        native.probs(sim, 1, [3], 0, Jet([np.zeros(2)]), SITE)
+        read = memory.memory_stats().live_bytes - before
+        native.free(sim)
+        return logged, read
+
+    logged, read = run(script)
+    assert logged < 2**20 and read >= 16 * 2**20

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from qjit_runtime import memory
-from qjit_runtime.simulator import gates
+from qjit_runtime import gates, memory
 from simulator.driver import SITE, Jet, run
 
 SHOTS = 20_000

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ from typing import Any
 import jax
 
 from qjit_frontend.autograph import operators
-from qjit_frontend.autograph.blocks import lost_variables
+from qjit_frontend.autograph.blocks import explaining_lost_variables
 from qjit_frontend.autograph.places import AutoGraphError
 from qjit_frontend.autograph.sources import rewritten
-from qjit_frontend.autograph.speculation import Attempts, attempts
+from qjit_frontend.autograph.speculation import unroll_short_loops
 from qjit_frontend.autograph.syntax import OPERATORS
-from qjit_frontend.source import is_user_file, refusal
-from qjit_frontend.tracing import CONVERTER, Retrace, is_capturing, name_of, setting
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import is_user_file, refusal
+from qjit_frontend.tracing.state import CONVERTER, is_capturing, setting
 
 _NEEDS_PYTHON_VALUE = (
     jax.errors.JAXTypeError,
@@ -73,13 +73,6 @@ class _Converter:
         return function(*(self(x) if self._is_chosen(x) else x for x in args), **kwargs)
 
 
-def _explained(error: Exception) -> Exception:
-    """For a variable that a compiled branch or loop left without a value, the reason."""
-    name = re.search(r"'(\w+)'", str(error)) if isinstance(error, NameError) else None
-    reason = name and lost_variables().get(name[1])
-    return AutoGraphError(reason).with_traceback(error.__traceback__) if reason else error
-
-
 def run_autograph(fn: Callable[..., Any], *modules: str, include: Iterable[str] = ()) -> Any:
     """The function with its Python control flow compiled, as under `qjit(autograph=True)`.
 
@@ -103,16 +96,11 @@ def run_autograph(fn: Callable[..., Any], *modules: str, include: Iterable[str] 
         if not is_capturing():
             return fn(*args, **kwargs)
         try:
-            with setting(CONVERTER, converter):
+            with setting(CONVERTER, converter), explaining_lost_variables():
                 return converter(fn)(*args, **kwargs)
-        except Exception as caught:
-            error, state = _explained(caught), attempts()
-            is_first = state.staged_short_loop and not state.unrolls_short_loops
-            if is_first and isinstance(error, _NEEDS_PYTHON_VALUE):
-                raise Retrace({Attempts: Attempts(unrolls_short_loops=True)}) from None
-            if error is caught:
-                raise
-            raise error from None
+        except _NEEDS_PYTHON_VALUE as error:
+            unroll_short_loops(error)
+            raise
 
     return run
 

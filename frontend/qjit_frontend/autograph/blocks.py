@@ -6,6 +6,7 @@ without a value. Most such places are never read again; reading one is an error 
 
 import copy
 import dis
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,15 +17,18 @@ import jax
 import numpy as np
 
 from qjit_frontend.autograph.places import UNDEFINED, AutoGraphError, Place, Snapshot, variable
-from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, need_python, prefer_python
+from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, prefer_python
 from qjit_frontend.autograph.syntax import RESULT
 from qjit_frontend.classical.staging import stage_branches, trace_branch
 from qjit_frontend.classical.values import Layout, Static, freeze, thaw
 from qjit_frontend.lowering.engine import from_stored, is_key, stored_dtype
-from qjit_frontend.quantum.choices import blanked, packed, unpacked
-from qjit_frontend.quantum.recorder import active_recorder
-from qjit_frontend.source import is_user_file, refusal
-from qjit_frontend.tracing import Traced, capture_cache, setting
+from qjit_frontend.quantum.capture.conditional_results import blanked, packed, unpacked
+from qjit_frontend.quantum.capture.recorder import active_recorder
+from qjit_frontend.tracing.blame import decided_by
+from qjit_frontend.tracing.functions import Traced
+from qjit_frontend.tracing.source import is_user_file, refusal
+from qjit_frontend.tracing.specialisation import need_python
+from qjit_frontend.tracing.state import capture_cache, setting
 
 Block = Callable[..., Any]
 
@@ -35,6 +39,18 @@ SNAPSHOTS: ContextVar[tuple[Snapshot, ...]] = ContextVar("snapshots", default=()
 def lost_variables() -> dict[str, str]:
     """Why each variable that was left without a value has none."""
     return capture_cache().setdefault(lost_variables, {})
+
+
+@contextmanager
+def explaining_lost_variables() -> Iterator[None]:
+    """For reading a variable that a compiled branch or loop left without a value, says why."""
+    try:
+        yield
+    except NameError as error:
+        name = re.search(r"'(\w+)'", str(error))
+        if not (reason := name and lost_variables().get(name[1])):
+            raise
+        raise AutoGraphError(reason).with_traceback(error.__traceback__) from None
 
 
 def _lose(place: Place, reason: str) -> None:
@@ -103,7 +119,7 @@ class _Branch:
                 except Exception as error:
                     if not _is_from_raise(error):
                         raise
-                    prefer_python()
+                    prefer_python("it may raise")
                     self.error = error
                     _raise_at_run_time(error)
                     return []
@@ -169,6 +185,11 @@ class Statement:
 
 def stage_if(statement: Statement, predicate: Any, *blocks: Block) -> Any:
     """Runs the first block if the traced predicate holds, else the second; gives its result."""
+    with decided_by([predicate]):
+        return _stage_if(statement, predicate, blocks)
+
+
+def _stage_if(statement: Statement, predicate: Any, blocks: Sequence[Block]) -> Any:
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
     branches = [_Branch(block, snapshot, ignored) for block in blocks]
     if all(branch.error is not None for branch in branches):
@@ -244,7 +265,7 @@ def stage_loop(
     """
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
     if snapshot.reaches_any(Iterator, *RANDOM_GENERATORS):  # a snapshot cannot rewind these
-        need_python()
+        need_python("it can reach an iterator or a random generator")
     body, returned = statement.code[0], _Returned(statement)
     places = [statement.place(name) for name in statement.assigned if name != RESULT]
     ignored.update(returned.places)
@@ -272,7 +293,8 @@ def stage_loop(
         with _undone(snapshot):
             enter(state)
             returned.forget()
-            body(*leading)
+            with explaining_lost_variables():
+                body(*leading)
             before = len(carried), len(lost)
             for place, old in snapshot.changes().items():
                 if not (place in carried or place in lost or place in ignored):
@@ -287,7 +309,7 @@ def stage_loop(
             if is_arithmetic and all(
                 jax.typeof(x).dtype.kind in "ib" for x in freeze(results).numbers
             ):
-                prefer_python()  # whose integers never overflow, and can serve as sizes
+                prefer_python("Python's integers never overflow, and can serve as sizes")
             return results
 
     def check(state: Sequence[Any]) -> Any:

@@ -12,7 +12,7 @@ from jax.core import Tracer
 from qjit_frontend.autograph.blocks import SNAPSHOTS
 from qjit_frontend.autograph.speculation import prefer_python
 from qjit_frontend.classical.values import is_numeric
-from qjit_frontend.tracing import CONVERTER
+from qjit_frontend.tracing.state import CONVERTER
 
 
 def _has_tracers(*values: Any) -> bool:
@@ -32,7 +32,7 @@ def item(container: Any, index: Any) -> Any:
     """`container[index]`. A traced index may read a NumPy array, or a list of numbers."""
     if isinstance(container, np.ndarray | list | tuple) and _has_tracers(index):
         if not isinstance(container, np.ndarray):
-            prefer_python()  # it keeps each item's own type
+            prefer_python("a list keeps each item's own type")
         if CONVERTER.get() is not None and _is_table(container):
             container = jnp.asarray(container)
     return container[index]
@@ -49,7 +49,7 @@ def _is_updated_by_copy(container: Any, *operands: Any) -> bool:
         return isinstance(container, jax.Array | Tracer)
     is_outer = any(snapshot.reaches(container) for snapshot in SNAPSHOTS.get())
     if is_outer:
-        prefer_python()  # other names for the array would not see a copy
+        prefer_python("other names for a NumPy array would not see its copy")
     return is_outer or _has_tracers(operands)
 
 

@@ -18,17 +18,12 @@ from qjit_frontend.autograph.blocks import Block, Statement, stage_if, stage_loo
 from qjit_frontend.autograph.items import Attribute, item, store  # noqa: F401  (operators too)
 from qjit_frontend.autograph.iterables import REPLACEMENTS, Indexed, in_python, indexed
 from qjit_frontend.autograph.places import AutoGraphError
-from qjit_frontend.autograph.speculation import (
-    RANDOM_GENERATORS,
-    SHORT,
-    need_python,
-    prefer_python,
-    speculate,
-)
+from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, SHORT, prefer_python, speculate
 from qjit_frontend.classical import values
 from qjit_frontend.classical.staging import stage_for, stage_while
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import CONVERTER, converted
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import need_python
+from qjit_frontend.tracing.state import CONVERTER, converted
 
 key = np.s_
 _ENDLESS = 1000
@@ -99,7 +94,7 @@ def while_stmt(test: Block, body: Block, **details: Any) -> None:
             return None if stopped else stage()
         return stage_if(replace(loop, jump=""), ~stopped, stage, lambda: None)
 
-    if _is_on() and speculate(stage, SHORT):
+    if _is_on() and speculate(stage, SHORT, goes_on):
         return
     while not isinstance(verdict := goes_on(), Tracer):
         if not verdict:
@@ -147,14 +142,14 @@ def for_stmt(iterable: Any, body: Block, **details: Any) -> None:
 
 def is_(left: Any, right: Any) -> Any:
     if isinstance(right, int) and _is_traced(left) and _may_be_from_python(left):
-        prefer_python()
+        prefer_python("`is` needs Python's own value")
         return (left.dtype == np.bool_) == isinstance(right, bool) and left == right
     return left is right
 
 
 def is_in(value: Any, collection: Any) -> Any:
     if _is_traced(value) and isinstance(collection, tuple | list | set | frozenset | range):
-        prefer_python()
+        prefer_python("`in` needs Python's own value")
         return _any(value == other for other in collection)
     return value in collection
 
@@ -181,7 +176,7 @@ def _extreme(builtin: Block, by_jax: Block, *args: Any, **kwargs: Any) -> Any:
 def _number(kind: type, value: Any = 0, *args: Any, **kwargs: Any) -> Any:
     if not _is_traced(value):
         return kind(value, *args, **kwargs)
-    prefer_python()
+    prefer_python("int() or float() gives a Python number")
     return jnp.reshape(value, ()).astype(kind)
 
 
@@ -203,9 +198,9 @@ def callee(function: Any) -> Any:
     """What to call in place of a function."""
     owner = getattr(function, "__self__", None)
     if id(function) in _STATEFUL or isinstance(owner, RANDOM_GENERATORS):
-        need_python()
+        need_python("a call has a state of its own")
     elif function is print:
-        prefer_python()
+        prefer_python("it prints")
     elif id(function) in _INSPECTING or isinstance(owner, str):
         return lambda *args, **kwargs: function(*map(shown, args), **kwargs)
     return _ON_TRACERS.get(id(function)) or converted(function)
@@ -225,12 +220,12 @@ def _may_be_from_python(value: Any) -> bool:
 def shown(value: Any) -> Any:
     """A value whose text or type is looked at."""
     if any(map(_may_be_from_python, value if type(value) in (tuple, list) else [value])):
-        prefer_python()
+        prefer_python("a value's text or type is looked at")
     return value
 
 
 def power(base: Any, exponent: Any) -> Any:
     """In Python `2 ** -k` is a float and `2 ** k` never overflows; in JAX neither holds."""
     if isinstance(base, int) and _may_be_from_python(exponent) and exponent.dtype.kind == "i":
-        prefer_python()
+        prefer_python("a power of integers may be a fraction, or overflow")
     return base**exponent

@@ -23,8 +23,8 @@ from typing import Any
 
 import numpy as np
 
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import CONVERTER
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import CONVERTER
 from qjit_runtime.errors import CompileError
 
 UNDEFINED: Any = type("Undefined", (), {})()

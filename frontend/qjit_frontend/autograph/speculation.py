@@ -7,59 +7,47 @@ is later code that needs a Python value from such a loop, the whole capture star
 
 import random
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from qjit_frontend.tracing import EXHAUSTED, capture_cache, setting
+from qjit_frontend.tracing.blame import culprits
+from qjit_frontend.tracing.specialisation import (
+    Obstacle,
+    attempt,
+    need_python,
+    respecialise,
+    specialisation,
+)
+from qjit_frontend.tracing.state import capture_cache
+from qjit_runtime.errors import CompileError
 
 SHORT = 256
 """A loop of at most this many iterations is cheap to unroll."""
 
 RANDOM_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
-_LENGTHS: ContextVar[tuple[int, ...]] = ContextVar("lengths", default=())
 
-
-class _Unroll(BaseException):
-    """Not an Exception, so that the user's own handlers let it pass."""
-
-
-@dataclass
-class Attempts:
-    """What is known of the present capture."""
-
-    staged_short_loop: bool = False
-    unrolls_short_loops: bool = False
-
-
-def attempts() -> Attempts:
-    return capture_cache().setdefault(Attempts, Attempts())
-
-
-def speculate(stage: Callable[[], None], length: int) -> bool:
+def speculate(
+    stage: Callable[[], None], length: int, starts: Callable[[], Any] = lambda: True
+) -> bool:
     """Tries to stage a loop of that many iterations, and tells whether it did."""
-    if length < 2 or (length <= SHORT and attempts().unrolls_short_loops):
+    if length < 2 or (length <= SHORT and specialisation().unrolls_short_loops):
         return False
-    try:
-        with setting(_LENGTHS, (*_LENGTHS.get(), length)):
-            stage()
-    except EXHAUSTED:
-        raise
-    except (Exception, _Unroll):  # if the body is at fault, it will raise again in Python
+    if isinstance(attempt(stage, length, starts), Obstacle):
         return False
-    attempts().staged_short_loop |= length <= SHORT
+    if length <= SHORT:
+        capture_cache()[speculate] = True
     return True
 
 
-def need_python() -> None:
-    """Gives up the innermost attempt, if there is one."""
-    if _LENGTHS.get():
-        raise _Unroll
-
-
-def prefer_python() -> None:
+def prefer_python(reason: str) -> None:
     """Gives up the innermost attempt, if its loop is short."""
-    if _LENGTHS.get() and _LENGTHS.get()[-1] <= SHORT:
-        raise _Unroll
+    need_python(reason, SHORT)
+
+
+def unroll_short_loops(error: Exception) -> None:
+    """Captures the program again if it has failed for want of a value that such a loop may give."""
+    if capture_cache().get(speculate) and (isinstance(error, CompileError) or culprits(error)):
+        reason = f"short loops must be unrolled: {Obstacle.of(error)}"
+        respecialise(reason, unrolls_short_loops=True)

@@ -15,13 +15,16 @@ from jax.interpreters import batching
 from xdsl.ir import SSAValue
 
 from qjit_frontend.classical.values import freeze, thaw
+from qjit_frontend.compat.jax import effect
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.host import call_for
-from qjit_frontend.source import current_line, refusal
-from qjit_frontend.tracing import Function, capturing, effect, is_capturing, name_of, trace
+from qjit_frontend.tracing.functions import Function, name_of, trace
+from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.state import capturing, is_capturing
 from qjit_passes.ir.builder import Values
+from qjit_passes.ops import Runtime
 from qjit_runtime.errors import DifferentiableCompileError
 
 
@@ -177,7 +180,7 @@ batching.primitive_batchers[assert_p] = lambda operands, _, message: (
 @rule("assert")
 def _assert(scope: Scope, equation: Equation, condition: SSAValue) -> Values:
     if scope.translation.assertions:
-        scope.b.op("runtime.assert", [condition], what=equation.params["message"])
+        scope.b.op(Runtime.ASSERT, [condition], what=equation.params["message"])
     return []
 
 

@@ -13,8 +13,10 @@ from qjit_frontend import quantum
 from qjit_frontend.classical.progress import ProgressBar
 from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
 from qjit_frontend.classical.values import truth, without_gates
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import EXHAUSTED, converted
+from qjit_frontend.tracing.blame import blame, decided_by
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import Obstacle, attempt
+from qjit_frontend.tracing.state import converted
 
 Body = Callable[..., Any]
 
@@ -75,12 +77,10 @@ def for_loop(
             if quantum.is_staging():
                 if any(isinstance(bound, Tracer) for bound in bounds):
                     return _result(stage(bounds, advance, state))
-                try:
-                    return _result(stage(bounds, advance, state))
-                except EXHAUSTED:
-                    raise
-                except Exception:
-                    pass  # if it is the body's own, Python raises it again
+                length = len(range(*map(int, bounds)))
+                staged = attempt(partial(stage, bounds, advance, state), length, lambda: length)
+                if not isinstance(staged, Obstacle):
+                    return _result(staged)
             for index in bar.over(range(*bounds)) if bar else range(*bounds):
                 state = advance(index, state)
             return _result(state)
@@ -118,15 +118,16 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
         def run(*state: Any) -> Any:
             failure = None
             if quantum.is_staging():
-                try:
-                    return _result(stage_while(test, advance, state))
-                except EXHAUSTED:
-                    raise
-                except Exception as error:
-                    failure = error
+                staged = attempt(
+                    partial(stage_while, test, advance, state), 0, partial(test, state)
+                )
+                if not isinstance(staged, Obstacle):
+                    return _result(staged)
+                failure = staged.error
             while True:
                 verdict = test(state)
                 if failure is not None and isinstance(verdict, Tracer):
+                    blame(failure, [verdict])
                     raise failure
                 if not verdict:
                     return _result(state)
@@ -162,10 +163,11 @@ def _run_first(
     if not undecided:
         return run(default)
     predicates, functions = zip(*undecided, strict=True)
-    branches = [trace_branch(lambda f=f: without_gates(run(f))) for f in (*functions, default)]  # type: ignore[misc]
-    if default is None and branches[0].out_tree != branches[-1].out_tree:
-        raise refusal("A cond that returns a value needs an `otherwise` branch", TypeError)
-    return stage_branches(predicates, branches)
+    with decided_by(predicates):
+        branches = [trace_branch(lambda f=f: without_gates(run(f))) for f in (*functions, default)]  # type: ignore[misc]
+        if default is None and branches[0].out_tree != branches[-1].out_tree:
+            raise refusal("A cond that returns a value needs an `otherwise` branch", TypeError)
+        return stage_branches(predicates, branches)
 
 
 class Conditional:

@@ -8,7 +8,8 @@ import jax
 from jax import lax
 
 from qjit_frontend.classical.regions import call
-from qjit_frontend.tracing import converted, is_capturing, name_of, trace
+from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.state import converted, is_capturing
 
 
 def vmap(

@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import io_callback
 
 from qjit_frontend.classical.staging import as_bound, stage_for, stage_while
-from qjit_frontend.tracing import is_capturing
+from qjit_frontend.tracing.state import is_capturing
 
 _SECONDS_PER_CHUNK = 0.2
 _FASTEST_GROWTH = 8  # the first iterations may be much cheaper than the later ones
@@ -61,12 +61,12 @@ class ProgressBar(threading.local):
 
     def stage_for(self, bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
         """As `staging.stage_for`."""
-        bounds = [as_bound(bound) for bound in bounds]
+        whole, bounds = bounds, [as_bound(bound) for bound in bounds]
 
         def run_chunk(carried: Any) -> Any:
             _, low, state = carried
             high = io_callback(self.progress, jax.ShapeDtypeStruct((), np.int64), *bounds, low)
-            return high != low, high, stage_for((low, high, bounds[2]), body, state)
+            return high != low, high, stage_for((low, high, bounds[2]), body, state, whole)
 
         return stage_while(lambda carried: carried[0], run_chunk, (True, bounds[0], state))[2]
 

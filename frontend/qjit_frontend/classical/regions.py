@@ -21,12 +21,13 @@ from qjit_frontend.derivatives.primitive import batch_in_turn, make_transformabl
 from qjit_frontend.lowering.control import choose, split, while_loop
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype, type_of
-from qjit_frontend.quantum.circuit import current_circuit
-from qjit_frontend.tracing import Function, trace
+from qjit_frontend.quantum.lowering.register import current_circuit
+from qjit_frontend.tracing.functions import Function, trace
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import I32
+from qjit_passes.ops import Arith, Runtime
 
 
 def _primitive(name: str) -> Primitive:
@@ -67,7 +68,7 @@ def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | 
     if None not in bounds:
         return len(range(*bounds))
     if bounds[2] is None:
-        b.op("runtime.assert", [(~step.equals(0)).value], what="The step of a for_loop is zero")
+        b.op(Runtime.ASSERT, [(~step.equals(0)).value], what="The step of a for_loop is zero")
         rises = step > 0
         low, high, size = (
             rises.select(start, stop),
@@ -77,7 +78,7 @@ def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | 
     else:
         low, high = (start, stop) if bounds[2] > 0 else (stop, start)
         size = step.like(abs(bounds[2]))
-    return (low < high).select((high - low - 1).op("arith.divui", size) + 1, 0).value
+    return (low < high).select((high - low - 1).op(Arith.DIVUI, size) + 1, 0).value
 
 
 @rule("for_loop")
@@ -127,6 +128,8 @@ def _branch(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
 def _subroutine(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     function = equation.params["function"]
     register = [scope.register] if scope.register and quantum.has_gates(function.jaxpr) else []
+    if register and current_circuit().scopes:  # its transformed gates depend on them
+        return scope.run(function, operands)
     if register and current_circuit().settings.batch is not None:
         register.insert(0, current_circuit().lane)
 

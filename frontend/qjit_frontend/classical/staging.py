@@ -13,28 +13,31 @@ import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 
-from qjit_frontend import trainable
 from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
 from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
-from qjit_frontend.quantum import choices
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import Traced, trace
+from qjit_frontend.quantum.capture import conditional_results
+from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.blame import decided_by
+from qjit_frontend.tracing.functions import Traced, trace
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import stands_for
 
 _INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
 
 
 def _trace_body(
-    body: Callable[..., Any], leading: Sequence[Any], state: Any
+    body: Callable[..., Any], state: Any, bounds: Sequence[Any] = ()
 ) -> tuple[Traced, list[Any], tuple[Any, ...]]:
-    """Traces `body(*leading, state)`, widening the state's types until they hold what it returns.
-
-    Gives the body, the initial values and their types.
+    """Traces `body(state)`, or with bounds `body(index, state)`, widening the state's types until
+    they hold what it returns. Gives the body, the initial values and their types.
     """
     leaves, structure = jax.tree.flatten(freeze(state))
-    avals = [jax.typeof(leaf) for leaf in leaves]
+    avals, leading = [jax.typeof(leaf) for leaf in leaves], [_INDEX] * bool(bounds)
 
     def flat(*values: Any) -> Any:
         trainable.inherit(values[len(leading) :], leaves)
+        for value, first in zip(values, [None] * len(leading) + leaves, strict=True):
+            stands_for(value, first, *bounds)
         return freeze(body(*values[: len(leading)], thaw(structure, values[len(leading) :])))
 
     def describe(leaf: int) -> str:
@@ -64,20 +67,32 @@ def as_bound(value: Any) -> Any:
     return value if aval.dtype == _INDEX.dtype else lax.convert_element_type(value, _INDEX.dtype)
 
 
-def stage_for(bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
-    """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step."""
+def stage_for(
+    bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any, whole: Sequence[Any] = ()
+) -> Any:
+    """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step.
+
+    If it is a part of a loop, `whole` has the bounds of that.
+    """
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
-    bounds = [as_bound(bound) for bound in bounds]
-    traced, inits, results = _trace_body(body, [_INDEX], state)
+    known, bounds = whole or bounds, [as_bound(bound) for bound in bounds]
+    with decided_by(known):
+        traced, inits, results = _trace_body(body, state, known)
     final = for_loop_p.bind(*bounds, *traced.closure, *inits, body=traced.function, results=results)
     return thaw(traced.out_tree, final)
 
 
 def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
     """`while test(state): state = body(state)`."""
-    traced, inits, results = _trace_body(body, [], state)
-    tested = trace(lambda *values: truth(test(thaw(traced.out_tree, values))), results, "test")
+    traced, inits, results = _trace_body(body, state)
+
+    def flat_test(*values: Any) -> Any:
+        for value, first in zip(values, freeze(state).numbers, strict=True):
+            stands_for(value, first)
+        return truth(test(thaw(traced.out_tree, values)))
+
+    tested = trace(flat_test, results, "test")
     final = while_loop_p.bind(
         *tested.closure,
         *traced.closure,
@@ -90,17 +105,21 @@ def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: A
 
 
 def trace_branch(branch: Callable[[], Any]) -> Traced:
-    return trace(lambda: freeze(choices.packed(branch())), [], "branch")
+    return trace(lambda: freeze(conditional_results.packed(branch())), [], "branch")
 
 
 def _with_all_measurements(branches: Sequence[Traced]) -> Sequence[Traced]:
     """Branches that return different measurements, made to return a choice among them all."""
-    rivals = [choices.packs_in(thaw(b.out_tree, b.function.out_avals)) for b in branches]
+    rivals = [
+        conditional_results.packs_in(thaw(b.out_tree, b.function.out_avals)) for b in branches
+    ]
     if not rivals[0] or len(set(map(len, rivals))) > 1:
         return branches
 
     def replay(branch: Traced) -> Any:
-        return choices.widened(thaw(branch.out_tree, branch.function(*branch.closure)), rivals)
+        return conditional_results.widened(
+            thaw(branch.out_tree, branch.function(*branch.closure)), rivals
+        )
 
     return [trace_branch(partial(replay, branch)) for branch in branches]
 
@@ -123,4 +142,4 @@ def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any
     results = tuple(promoted(avals, partial(describe, leaf)) for leaf, avals in columns)
     closures = [value for branch in branches for value in branch.closure]
     values = branch_p.bind(*predicates, *closures, branches=functions, results=results)
-    return choices.unpacked(thaw(structure, values))
+    return conditional_results.unpacked(thaw(structure, values))

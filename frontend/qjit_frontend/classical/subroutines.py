@@ -13,9 +13,10 @@ import numpy as np
 from qjit_frontend import quantum
 from qjit_frontend.classical.regions import call
 from qjit_frontend.classical.values import freeze, thaw, without_gates
-from qjit_frontend.quantum.recorder import active_recorder
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import capture_cache, converted, name_of, trace
+from qjit_frontend.quantum.capture.recorder import active_recorder
+from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import capture_cache, converted
 
 
 def _static_names(

@@ -14,8 +14,8 @@ from pennylane.measurements import MeasurementProcess
 from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
 
-from qjit_frontend.quantum.recorder import active_recorder
-from qjit_frontend.source import refusal
+from qjit_frontend.quantum.capture.recorder import active_recorder
+from qjit_frontend.tracing.source import refusal
 
 _NUMERIC = (jax.Array, Tracer, np.ndarray, np.number, np.bool_, int, float, complex)
 

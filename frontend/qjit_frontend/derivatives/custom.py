@@ -17,9 +17,10 @@ from jax.extend.core import Literal
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import variable_of
 from qjit_frontend.derivatives.primitive import Positions, inexact_positions
 from qjit_frontend.lowering.engine import Equation, Rule, Scope, type_of
-from qjit_frontend.tracing import Function, abstract, rebind, trace, variable_of
+from qjit_frontend.tracing.functions import Function, abstract, rebind, trace
 from qjit_passes.ir.attributes import Symbol, set_attributes
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.types import is_array, kind_of, shape_of

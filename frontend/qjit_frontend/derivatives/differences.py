@@ -8,7 +8,7 @@ import numpy as np
 
 from qjit_frontend.classical.staging import stage_for
 from qjit_frontend.derivatives.problem import Problem
-from qjit_frontend.tracing import COUPLES_RANKS
+from qjit_frontend.tracing.functions import COUPLES_RANKS
 
 # For a first and a second derivative: near the square and the cube root of the rounding error,
 # which balance it against the truncation error.

@@ -17,7 +17,8 @@ from jax.interpreters import ad, batching
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering.engine import Scope, rule, type_of
-from qjit_frontend.tracing import Function, capture_cache, trace
+from qjit_frontend.tracing.functions import Function, trace
+from qjit_frontend.tracing.state import capture_cache
 from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Values
 

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import PyTreeDef
 
-from qjit_frontend import trainable
 from qjit_frontend.classical.values import freeze, is_numeric, thaw
 from qjit_frontend.derivatives.primitive import derivative_p, is_inexact
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import converted, name_of, trace
+from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import converted
 from qjit_runtime.errors import DifferentiableCompileError
 
 Argnums = int | tuple[int, ...]

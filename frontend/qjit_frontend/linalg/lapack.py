@@ -21,6 +21,7 @@ from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering.engine import Rule, Scope, rule, type_of
 from qjit_frontend.lowering.host import through_xla
 from qjit_passes.ir.builder import Values
+from qjit_passes.ops import Runtime
 from qjit_runtime.blas import LETTERS
 
 _lapack = Primitive("lapack")
@@ -32,7 +33,7 @@ _lapack.def_abstract_eval(lambda *_, results, **attributes: results)
 def _lower(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     attributes = dict(equation.params)
     results = [type_of(aval) for aval in attributes.pop("results")]
-    return scope.b.op("runtime.lapack", operands, results, **attributes).results
+    return scope.b.op(Runtime.LAPACK, operands, results, **attributes).results
 
 
 class Update(NamedTuple):

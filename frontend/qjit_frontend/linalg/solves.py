@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.linalg.lapack import INFO, Update, call, or_nan, routine, succeeded
 from qjit_frontend.lowering.engine import Scope, rule
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Values
 
 

@@ -23,7 +23,7 @@ from qjit_frontend.linalg.lapack import (
     routine,
     succeeded,
 )
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 
 _LARGEST_UNDIVIDED = 25  # up to this size `syevd` lets NaN pass through like any other number
 

@@ -19,6 +19,7 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.generic import Operand, read_slice, tabulate
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_of, is_array, is_inexact, shape_of, size_of
+from qjit_passes.ops import Arith, Gradient, Tensor
 
 Index = int | Scalar
 """A position along an axis: a number, or a value of the type `index`."""
@@ -48,9 +49,9 @@ def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
     indices: list[Index] = []
     for axis, size in enumerate(shape):
         stride = math.prod(shape[axis + 1 :])
-        index = flat.op("arith.divui", stride) if stride > 1 else flat
+        index = flat.op(Arith.DIVUI, stride) if stride > 1 else flat
         if math.prod(shape[:axis]) > 1:
-            index = index.op("arith.remui", size)
+            index = index.op(Arith.REMUI, size)
         indices.append(index if size > 1 else 0)
     return indices
 
@@ -63,7 +64,7 @@ def known_elements(b: Builder, array: SSAValue) -> list[SSAValue] | None:
     """The elements of a small array, if they are at hand without a load."""
     if not is_array(array):
         return [array]
-    if _maker(array) == "tensor.from_elements":
+    if _maker(array) == Tensor.FROM_ELEMENTS:
         return list(array.owner.operands)  # type: ignore[union-attr]
     data = constant_value(array) if size_of(array) <= FEW else None
     return (
@@ -77,7 +78,7 @@ def element(b: Builder, array: SSAValue, indices: Sequence[Index]) -> SSAValue:
         return array
     if all(isinstance(index, int) for index in indices):
         where: Any = tuple(indices)
-        if _maker(array) == "tensor.from_elements":
+        if _maker(array) == Tensor.FROM_ELEMENTS:
             flat = np.ravel_multi_index(where, shape_of(array))
             return array.owner.operands[int(flat)]  # type: ignore[union-attr]
         if (data := constant_value(array)) is not None:
@@ -90,7 +91,7 @@ def reshape(b: Builder, array: SSAValue, shape: Sequence[int]) -> SSAValue:
         return array
     if not len(shape):
         return element(b, array, [0] * len(shape_of(array)))
-    if _maker(array) == "tensor.from_elements":
+    if _maker(array) == Tensor.FROM_ELEMENTS:
         return b.from_elements(list(array.owner.operands), shape)  # type: ignore[union-attr]
     return b.reshape(array, shape)
 
@@ -203,7 +204,7 @@ def repeat(
 
 def stopped(x: Scalar) -> Scalar:
     """The same number, with no derivative."""
-    return x.op("gradient.stop")
+    return x.op(Gradient.STOP)
 
 
 def stop_gradient(scope: Scope, array: SSAValue) -> SSAValue:

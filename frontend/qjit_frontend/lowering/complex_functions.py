@@ -10,6 +10,7 @@ from typing import Any
 from qjit_frontend.lowering.arrays import stopped
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import C64, C128, F32, real_type
+from qjit_passes.ops import Complex
 
 
 def create(real: Scalar, imag: Any) -> Scalar:
@@ -25,7 +26,7 @@ def _over_i(z: Scalar) -> Scalar:
 
 
 def sign(z: Scalar) -> Scalar:
-    size = z.op("complex.abs", type=real_type(z.type))
+    size = z.op(Complex.ABS, type=real_type(z.type))
     return size.equals(0).select(0, create(z.real / size, z.imag / size))
 
 
@@ -68,7 +69,7 @@ def _root(real: Scalar, imag: Scalar) -> Scalar:
     """Unlike JAX's square root, this one is below the cut when the imaginary part is -0."""
     is_below = imag.like(1).apply("copysign", stopped(imag)) < 0
     root = create(real, is_below.select(-imag, imag)).apply("sqrt")
-    return is_below.select(root.op("complex.conj"), root)
+    return is_below.select(root.op(Complex.CONJ), root)
 
 
 def _roots(z: Scalar) -> tuple[Scalar, Scalar]:

@@ -11,17 +11,21 @@ from typing import Any
 import jax.numpy as jnp
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import scan_counts
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index
 from qjit_frontend.lowering.engine import Equation, Scope, rule, type_of
 from qjit_frontend.lowering.parallel import outline_batch, suits_threads
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.ir.types import element_of, is_inexact, shape_of
 from qjit_passes.parallel.build import build_map
+
+LIBRARY_FUNCTIONS: dict[str, Callable[[Function], Function]] = {}
+"""By the name of one of JAX's own jitted functions, what to make of its body."""
 
 
 def split(values: Sequence[Any], *counts: int) -> list[list[Any]]:
@@ -37,7 +41,13 @@ def split(values: Sequence[Any], *counts: int) -> list[list[Any]]:
 def _inline(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     params = equation.params
     key = next(key for key in ("jaxpr", "call_jaxpr", "call") if key in params)
-    return scope.run(params[key], operands)
+    function = Function.of(params[key])
+    if adapt := LIBRARY_FUNCTIONS.get(params.get("name")):
+        function = adapt(function)
+    varies = any(is_inexact(x) and constant_value(x) is None for x in operands)
+    if not (varies or equation.effects):  # as with most random draws, which need no rules then
+        scope = replace(scope, order=0)
+    return scope.run(function, operands)
 
 
 @rule("custom_jvp_call", "custom_vjp_call")
@@ -146,13 +156,6 @@ def _while(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
         return scope.inline(jnp.any, [verdict], carried[:1])[0]
 
     return while_loop(b, any_going, masked_body, [test(inits), *inits])[1:]
-
-
-def scan_counts(params: dict[str, Any]) -> list[int]:
-    """How many of a `scan`'s operands are constants, and how many are carried."""
-    if "ft_in" in params:  # JAX 0.11 and later
-        return [len(group) for group in params["ft_in"].unpack()][:2]
-    return [params["num_consts"], params["num_carry"]]
 
 
 @rule("scan")

@@ -12,6 +12,7 @@ from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_type
+from qjit_passes.ops import Arith, Math
 
 _SIGNED = np.dtype(np.int64)
 
@@ -72,14 +73,14 @@ def to_index(b: Builder, value: SSAValue, dtype: np.dtype) -> Index:
         return min(int(np.array(known).astype(dtype)), largest)
     wide = cast(Scalar(b, value), dtype, _SIGNED)
     if dtype == np.uint64:
-        wide = wide.op("arith.minui", largest)
+        wide = wide.op(Arith.MINUI, largest)
     return Scalar(b, b.index(wide.value))
 
 
 def bitcast(x: Scalar, target: Any) -> Scalar:
     """The same bits as a scalar of another dtype of equal size."""
     type = element_type(target)
-    return x if x.type == type else x.op("arith.bitcast", type=type)
+    return x if x.type == type else x.op(Arith.BITCAST, type=type)
 
 
 @rule("convert_element_type")
@@ -102,12 +103,12 @@ def _bitcast_convert_type(scope: Scope, equation: Equation, array: SSAValue) -> 
 
     def split(*indices: Index) -> SSAValue:
         shift = from_index(b, indices[-1] * (8 * new.itemsize), old)
-        return bitcast(cast(bits(*indices[:-1]).op("arith.shrui", shift), old, new), target).value
+        return bitcast(cast(bits(*indices[:-1]).op(Arith.SHRUI, shift), old, new), target).value
 
     def join(*indices: Index) -> SSAValue:
         whole = cast(bits(*indices, 0), old, new)
         for k in range(1, new.itemsize // old.itemsize):
-            whole |= cast(bits(*indices, k), old, new).op("arith.shli", 8 * old.itemsize * k)
+            whole |= cast(bits(*indices, k), old, new).op(Arith.SHLI, 8 * old.itemsize * k)
         return bitcast(whole, target).value
 
     return from_indices(b, shape, split if new.itemsize < old.itemsize else join)
@@ -127,10 +128,10 @@ def _reduce_precision(scope: Scope, equation: Equation, array: SSAValue) -> SSAV
         y = x
         if dropped > 0:
             bits = bitcast(x, f"u{dtype.itemsize}")
-            bits += (bits.op("arith.shrui", dropped) & 1) + ((1 << (dropped - 1)) - 1)
+            bits += (bits.op(Arith.SHRUI, dropped) & 1) + ((1 << (dropped - 1)) - 1)
             y = bitcast(bits & -(1 << dropped), dtype)
         if narrows:
-            size, bias = y.op("math.absf"), (1 << (params["exponent_bits"] - 1)) - 1
+            size, bias = y.op(Math.ABSF), (1 << (params["exponent_bits"] - 1)) - 1
             size = (size < 2.0 ** (1 - bias)).select(0, size)
             y = (size >= 2.0 ** (bias + 1)).select(np.inf, size).apply("copysign", x)
         return x.equals(x).select(y, x)

@@ -23,6 +23,7 @@ from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import dtype_of, real_type
+from qjit_passes.ops import Arith, Complex, Math
 
 Formula = Callable[..., Scalar]
 
@@ -64,8 +65,8 @@ def _shift(name: str) -> Formula:
         known = constant_value(count.value)
         if known is not None and 0 <= known < _width(x):
             return x.op(name, count)
-        shifted = x.op(name, count.op("arith.minui", _width(x) - 1))
-        if name == "arith.shrsi":
+        shifted = x.op(name, count.op(Arith.MINUI, _width(x) - 1))
+        if name == Arith.SHRSI:
             return shifted
         return count.compare("ult", _width(x)).select(shifted, 0)
 
@@ -78,7 +79,7 @@ def _high_product(x: Scalar, y: Scalar) -> Scalar:
     mask = (1 << half) - 1
 
     def high(z: Scalar) -> Scalar:
-        return z.op("arith.shrui", half)
+        return z.op(Arith.SHRUI, half)
 
     first = high(x) * (y & mask) + high((x & mask) * (y & mask))
     second = (x & mask) * high(y) + (first & mask)
@@ -92,7 +93,7 @@ def _signed_high_product(x: Scalar, y: Scalar) -> Scalar:
 def total_order(x: Scalar) -> Scalar:
     """A signed integer that orders floats as IEEE 754's totalOrder does."""
     bits = bitcast(x, f"i{_width(x) // 8}")
-    return bits ^ bits.op("arith.shrsi", _width(x) - 1).op("arith.shrui", 1)
+    return bits ^ bits.op(Arith.SHRSI, _width(x) - 1).op(Arith.SHRUI, 1)
 
 
 def _next_after(x: Scalar, y: Scalar) -> Scalar:
@@ -144,7 +145,7 @@ def _in_half_turns(name: str) -> Formula:
     return lambda x, *others: x.apply(name, *others) / math.pi
 
 
-def _polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
+def polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
     return reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
@@ -163,35 +164,33 @@ _TABLE: dict[str, dict[str, Formula]] = {
     "mulhi": {"u": _high_product, "i": _signed_high_product},
     "div": {
         "fc": truediv,
-        "i": _division("arith.divsi", lambda x: x.like(-1)),
-        "u": _division("arith.divui", lambda x: x.like(-1)),
+        "i": _division(Arith.DIVSI, lambda x: x.like(-1)),
+        "u": _division(Arith.DIVUI, lambda x: x.like(-1)),
     },
-    "rem": {"i": _division("arith.remsi", _same), "u": _division("arith.remui", _same)},
+    "rem": {"i": _division(Arith.REMSI, _same), "u": _division(Arith.REMUI, _same)},
     "neg": {"iufc": neg},
     "square": {"iufc": lambda x: x * x},
     "one_minus_square": {"iufc": lambda x: (1 + x) * (1 - x)},
     "fmuladd": {"iufc": lambda x, y, z: x * y + z},
     "exp2m1": {
-        "f": lambda x: (x.op("math.absf") < 1).select(
-            (x * _LN2).apply("expm1"), x.apply("exp2") - 1
-        )
+        "f": lambda x: (x.op(Math.ABSF) < 1).select((x * _LN2).apply("expm1"), x.apply("exp2") - 1)
     },
     "log2p1": {
-        "f": lambda x: (x.op("math.absf") < 0.5).select(
+        "f": lambda x: (x.op(Math.ABSF) < 0.5).select(
             x.apply("log1p") / _LN2, (x + 1).apply("log2")
         )
     },
     **{f"{name}pi": {"f": _in_half_turns(name)} for name in ("asin", "acos", "atan", "atan2")},
-    "polynomial": {"iufc": _polynomial},
+    "polynomial": {"iufc": polynomial},
     "abs": {
         "i": lambda x: x.apply("max", -x),
         "u": _same,
-        "f": _op("math.absf"),
-        "c": lambda x: x.op("complex.abs", type=real_type(x.type)),
+        "f": _op(Math.ABSF),
+        "c": lambda x: x.op(Complex.ABS, type=real_type(x.type)),
     },
     "sign": {
         "i": lambda x: x.apply("min", 1).apply("max", -1),
-        "u": lambda x: x.op("arith.minui", 1),
+        "u": lambda x: x.op(Arith.MINUI, 1),
         "f": lambda x: (x > 0).select(1, (x < 0).select(-1, stopped(x))),
         "c": complex_functions.sign,
     },
@@ -201,22 +200,22 @@ _TABLE: dict[str, dict[str, Formula]] = {
     "or": {"biu": or_},
     "xor": {"biu": xor},
     "not": {"biu": invert},
-    "shift_left": {"iu": _shift("arith.shli")},
-    "shift_right_logical": {"iu": _shift("arith.shrui")},
-    "shift_right_arithmetic": {"iu": _shift("arith.shrsi")},
-    "population_count": {"iu": _op("math.ctpop")},
-    "clz": {"iu": _op("math.ctlz")},
+    "shift_left": {"iu": _shift(Arith.SHLI)},
+    "shift_right_logical": {"iu": _shift(Arith.SHRUI)},
+    "shift_right_arithmetic": {"iu": _shift(Arith.SHRSI)},
+    "population_count": {"iu": _op(Math.CTPOP)},
+    "clz": {"iu": _op(Math.CTLZ)},
     "eq": {"biufc": Scalar.equals},
     "ne": {"biu": _compare("ne"), "f": _compare("une"), "c": lambda x, y: ~x.equals(y)},
     **{relation: _ordering(relation) for relation in ("lt", "le", "gt", "ge")},
     "eq_to": {"biu": Scalar.equals, "f": lambda x, y: total_order(x).equals(total_order(y))},
     "lt_to": _total_ordering("lt"),
     "le_to": _total_ordering("le"),
-    "is_finite": {"f": lambda x: x.op("math.absf") < math.inf},
+    "is_finite": {"f": lambda x: x.op(Math.ABSF) < math.inf},
     "nextafter": {"f": _next_after},
     "real": {"c": lambda x: x.real},
     "imag": {"c": lambda x: x.imag},
-    "conj": {"c": _op("complex.conj"), "f": lambda x: complex_functions.create(x, 0)},
+    "conj": {"c": _op(Complex.CONJ), "f": lambda x: complex_functions.create(x, 0)},
     "complex": {"f": complex_functions.create},
     "logistic": {"f": _logistic, "c": lambda x: 1 / (1 + (-x).apply("exp"))},
     **{name: {"f": _function(name)} for name in ("floor", "ceil", "cbrt", "erf")},

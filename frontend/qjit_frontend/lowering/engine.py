@@ -6,10 +6,8 @@ the bytes of its `key_data`, so that arrays of keys need no rules of their own.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from typing import Any, TypeAlias
 
 import jax
@@ -20,13 +18,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
 import qjit_passes.dialects  # noqa: F401  (declares the ops)
-from qjit_frontend.source import is_in_sampler, line_in, refusal, with_line
-from qjit_frontend.tracing import Function, trace
-from qjit_passes.ir.attributes import Line, constant_value, location
+from qjit_frontend.compat.jax import generator_of
+from qjit_frontend.tracing.functions import Function, trace
+from qjit_frontend.tracing.source import line_in, refusal, with_line
+from qjit_passes.ir.attributes import Line, location
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import elementwise
 from qjit_passes.ir.module import Functions
 from qjit_passes.ir.types import F64, element_type, is_inexact, value_type
+from qjit_passes.ops import Arith, Complex, Gradient, Tensor
 from qjit_runtime.errors import CompileError
 
 Equation: TypeAlias = Any
@@ -39,8 +39,6 @@ RULES: dict[str, Rule] = {}
 ANY_OTHER = "*"
 """The key of the rule for primitives that have none of their own."""
 
-SAMPLER_RULES: dict[str, Rule] = {}
-"""The rules that take precedence within `jax.random`, whose every bit must be XLA's."""
 
 # By the number of words. No other element is as wide as a complex number; it is only ever moved.
 _KEY_DTYPES = {(1,): np.uint32, (2,): np.uint64, (4,): np.complex128}
@@ -59,11 +57,6 @@ def rule(*primitives: str) -> Callable[[Rule], Rule]:
 def is_key(aval: Any) -> bool:
     dtype = aval.dtype
     return not isinstance(dtype, np.dtype) and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-
-
-def generator_of(aval: Any) -> Any:
-    """The `PRNGImpl` of a type of keys."""
-    return aval.dtype._impl
 
 
 def stored_dtype(aval: Any) -> np.dtype:
@@ -118,13 +111,6 @@ def _needed(jaxpr: Any) -> list[tuple[Equation, bool]]:
     return kept[::-1]
 
 
-def _reused(jaxpr: Any) -> set[int]:
-    """The `id`s of the variables that are read more than once."""
-    reads = Counter(id(atom) for equation, _ in _needed(jaxpr) for atom in equation.invars)
-    reads.update(map(id, jaxpr.outvars))
-    return {variable for variable, count in reads.items() if count > 1}
-
-
 @dataclass
 class Translation:
     """What the functions of one program share."""
@@ -133,13 +119,11 @@ class Translation:
     callbacks: list[Any] = field(default_factory=list)
     """The `Callback`s that `runtime.callback` ops refer to by position."""
     assertions: bool = True
+    has_user_passes: bool = False
+    """Whether passes of the user's will look for gates, which must then stay single ops."""
     lowered: dict[Hashable, FuncOp] = field(default_factory=dict)
     origins: dict[Any, Any] = field(default_factory=dict)
     """The `Function.origins` of all that has been translated."""
-    sampled: dict[SSAValue, Any] = field(default_factory=dict)
-    """What `SAMPLER_RULES` know of the values that they have made."""
-    reused: set[SSAValue] = field(default_factory=set)
-    """The values of samplers that more than one equation reads."""
     makers: dict[SSAValue, tuple[Equation, Values]] = field(default_factory=dict)
     """The equation that made each value, with its operands."""
 
@@ -155,8 +139,6 @@ class Scope:
     register: SSAValue | None = None
     """The register of the QNode that this code is part of."""
     line: Line | None = None
-    is_sampler: bool = False
-    """Whether this code is part of `jax.random`."""
     is_rule: bool = False
     """Whether this code is part of one of JAX's own derivative rules."""
 
@@ -184,8 +166,8 @@ class Scope:
             return self.numbers(data)
 
         def joined(*halves: SSAValue) -> SSAValue:
-            parts = [self.b.value("arith.bitcast", [half], F64) for half in halves]
-            return self.b.value("complex.create", parts, element_type(data.dtype))
+            parts = [self.b.value(Arith.BITCAST, [half], F64) for half in halves]
+            return self.b.value(Complex.CREATE, parts, element_type(data.dtype))
 
         halves = [self.numbers(half.view(np.uint64)) for half in (data.real, data.imag)]
         return elementwise(self.b, joined, *halves)
@@ -208,39 +190,22 @@ class Scope:
             value = read(atom)
             if isinstance(atom, Literal) or not is_inexact(value):
                 return value
-            return elementwise(self.b, lambda x: self.b.value("gradient.stop", [x]), value)
+            return elementwise(self.b, lambda x: self.b.value(Gradient.STOP, [x]), value)
 
         self.translation.origins.update(function.origins)
         outer = self.line, self.b.location
-        reused = cache(partial(_reused, jaxpr))
-
-        def note_reuse(variables: Sequence[Any]) -> None:
-            self.translation.reused.update(known[v] for v in variables if id(v) in reused())
-
-        if self.is_sampler:
-            note_reuse(function.inputs)
         for equation, is_differentiated in _needed(jaxpr):
             self._locate(equation, outer[0])
-            scope = self
-            if not self.is_sampler and is_in_sampler(equation.source_info.traceback):
-                scope = self._for_sampler([read(atom) for atom in equation.invars])
             try:
-                if is_differentiated or not scope.order:
-                    results = scope._apply(equation, read)
+                if is_differentiated or not self.order:
+                    results = self._apply(equation, read)
                 else:  # as in softmax's maximum: with constant operands it needs no rules
-                    results = replace(scope, order=0)._apply(equation, read_stopped)
+                    results = replace(self, order=0)._apply(equation, read_stopped)
             except CompileError as error:
                 raise with_line(error, self.line) from error.__cause__
             known.update(zip(equation.outvars, results, strict=True))
-            if scope.is_sampler:
-                note_reuse(equation.outvars)
         self.line, self.b.location = outer
         return [read(atom) for atom in jaxpr.outvars]
-
-    def _for_sampler(self, operands: Values) -> Scope:
-        """Most draws depend on keys and constants alone, and so need no derivatives."""
-        varies = any(is_inexact(x) and constant_value(x) is None for x in operands)
-        return replace(self, is_sampler=True, order=self.order if varies else 0)
 
     def _locate(self, equation: Equation, fallback: Line | None) -> None:
         self.line = line_in(equation.source_info.traceback) or fallback
@@ -251,9 +216,9 @@ class Scope:
         avals = [variable.aval for variable in equation.outvars]
         types = [type_of(aval) for aval in avals]
         if avals and not equation.effects and all(0 in aval.shape for aval in avals):
-            return [self.b.value("tensor.empty", (), type) for type in types]
+            return [self.b.value(Tensor.EMPTY, (), type) for type in types]
         name = equation.primitive.name
-        lower = (self.is_sampler and SAMPLER_RULES.get(name)) or RULES.get(name) or RULES[ANY_OTHER]
+        lower = RULES.get(name) or RULES[ANY_OTHER]
         operands = [*map(read, equation.invars)]
         results = lower(self, equation, *operands)
         if not isinstance(results, SSAValue):
@@ -279,7 +244,7 @@ class Scope:
         """A function that returns `body(scope, *arguments)`; only one is made for each key."""
         order = self.order if order is None else order
         lowered = self.translation.lowered
-        entry = key, order, self.is_sampler
+        entry = key, order
         if key is not None and entry in lowered:
             return lowered[entry]
 

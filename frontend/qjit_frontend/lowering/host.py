@@ -20,9 +20,10 @@ from qjit_frontend.lowering.engine import (
     to_stored,
     type_of,
 )
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import abstract, name_of, rebind
+from qjit_frontend.tracing.functions import abstract, name_of, rebind
+from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.builder import Values
+from qjit_passes.ops import Runtime
 from qjit_runtime.program import Callback, Spec
 
 
@@ -44,7 +45,7 @@ def call_host(
     callbacks = scope.translation.callbacks
     callbacks.append(Callback(call, *specs))
     return scope.b.op(
-        "runtime.callback",
+        Runtime.CALLBACK,
         operands,
         [type_of(aval) for aval in out_avals],
         index=len(callbacks) - 1,

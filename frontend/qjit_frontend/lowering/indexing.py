@@ -20,7 +20,7 @@ from qjit_frontend.lowering.conversion import to_index
 from qjit_frontend.lowering.elementwise import formula_for
 from qjit_frontend.lowering.engine import RULES, Equation, Scope, is_key, rule
 from qjit_frontend.lowering.reductions import apply_scalar_function
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import dtype_of, is_inexact, shape_of, size_of

@@ -11,11 +11,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from qjit_frontend.lowering.engine import Scope
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.effects import effects_of
 from qjit_passes.ir.module import walk
 from qjit_passes.ir.types import bytes_of, is_inexact
+from qjit_passes.ops import Quantum, Runtime
 from qjit_runtime.threads import configured_threads
 
 _LEAST_COUNT = 4
@@ -44,12 +45,12 @@ def outline_batch(scope: Scope, scan: JaxprEqn) -> FuncOp | None:
 
 
 def _stays_in_order(op: Operation, is_differentiated: bool) -> bool:
-    if op.name == "quantum.alloc":
+    if op.name == Quantum.ALLOC:
         is_distributed = bool(op.operands)
         return is_distributed or attribute(op, "qubits") > _MOST_QUBITS
-    if op.name == "runtime.callback":
+    if op.name == Runtime.CALLBACK:
         return True
-    if op.name == "runtime.assert" or not effects_of(op).observable:
+    if op.name == Runtime.ASSERT or not effects_of(op).observable:
         return False
     # The reverse sweep runs each item again, and would draw other numbers.
     return is_differentiated or not op.name.startswith("quantum.")

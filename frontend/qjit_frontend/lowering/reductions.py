@@ -15,11 +15,12 @@ from qjit_frontend.lowering.arrays import Index, element, mapped, reshape, stopp
 from qjit_frontend.lowering.conversion import convert, from_index
 from qjit_frontend.lowering.elementwise import FORMULAS, Formula, formula_for
 from qjit_frontend.lowering.engine import Equation, Scope, rule
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_of, element_type, shape_of, size_of
+from qjit_passes.ops import Math
 
 _OPERATIONS = {"sum": "add", "prod": "mul"}
 
@@ -177,7 +178,7 @@ def _running(formula: Formula, scope: Scope, equation: Equation, array: SSAValue
 
 def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
     gap = x - y
-    total = x.apply("max", y) + (-gap.op("math.absf")).apply("exp").apply("log1p")
+    total = x.apply("max", y) + (-gap.op(Math.ABSF)).apply("exp").apply("log1p")
     return gap.compare("uno", gap).select(x + y, total)  # equal infinities, or a NaN
 
 
@@ -211,12 +212,6 @@ def _dot_general(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAVa
         axes = range(len(shape_of(array)))
         inputs.append(Operand(array, tuple(places[a] if a in places else next(free) for a in axes)))
     domain = [*aval.shape, *(shape_of(operands[0])[axis] for axis in contracted[0])]
-    is_short = aval.dtype.kind == "f" and math.prod(domain[rank:]) <= arrays.FEW
-    if is_short and scope.is_sampler and not scope.order:
-        zero = b.constant(0, element_type(aval.dtype))  # one term after another, as in XLA
-        return fold(b, domain, range(rank), inputs, [zero], lambda x, *yz: [x.op("math.fma", *yz)])[
-            0
-        ]
     return contract(b, domain, range(rank), inputs, aval)
 
 

@@ -8,9 +8,9 @@ from qjit_frontend.lowering import (  # noqa: F401
     host,
     indexing,
     reductions,
+    scatter_windows,
     shapes,
     sorting,
     special,
-    touched,
     windows,
 )

@@ -3,13 +3,13 @@
 None of these is a guide to its own derivative, so they take JAX's.
 """
 
-import importlib
 import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import special_function
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering.arrays import mapped
 from qjit_frontend.lowering.conversion import cast
@@ -18,16 +18,17 @@ from qjit_frontend.lowering.engine import RULES, Equation, Scope, rule
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import I32
+from qjit_passes.ops import Math, Runtime
 
 
 def _libm(symbol: str) -> Formula:
-    return lambda x, *others: x.op("runtime.math", *others, symbol=symbol)
+    return lambda x, *others: x.op(Runtime.MATH, *others, symbol=symbol)
 
 
 def _scipy(name: str) -> Formula:
     def formula(x: Scalar, *others: Scalar) -> Scalar:
         skip_dispatch = x.builder.constant(0, I32)  # Cython's hidden last argument
-        return x.op("runtime.math", *others, skip_dispatch, symbol=f"scipy_special_{name}")
+        return x.op(Runtime.MATH, *others, skip_dispatch, symbol=f"scipy_special_{name}")
 
     return formula
 
@@ -79,7 +80,7 @@ def _sin_pi(x: Scalar) -> Scalar:
 
 def _cos_pi(x: Scalar) -> Scalar:
     nearest = x.apply("roundeven")
-    cosine = ((0.5 - (x - nearest).op("math.absf")) * math.pi).apply("sin")
+    cosine = ((0.5 - (x - nearest).op(Math.ABSF)) * math.pi).apply("sin")
     return _is_even(nearest).select(cosine, 0 - cosine)
 
 
@@ -119,7 +120,7 @@ RULES.update({name: _in_double_precision(formula) for name, formula in _FUNCTION
 @rules_from_jax
 def _gamma_by_shape(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     """SciPy lacks this derivative. JAX defines it by a series in other primitives."""
-    series = importlib.import_module("jax._src.lax.special").igamma_grad_a_impl
+    series = special_function("igamma_grad_a")
     dtype = equation.outvars[0].aval.dtype
     avals = [atom.aval for atom in equation.invars]
     return scope.inline(

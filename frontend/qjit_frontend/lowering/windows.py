@@ -16,7 +16,7 @@ from qjit_frontend.lowering.elementwise import formula_for
 from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.reductions import apply_scalar_function, contract, fold, neutral
 from qjit_frontend.lowering.shapes import pad
-from qjit_frontend.tracing import Function
+from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand
 from qjit_passes.ir.scalar import Scalar

@@ -13,7 +13,7 @@ import numpy as np
 
 from qjit_frontend.classical.values import Static
 from qjit_frontend.mpi.primitives import Communicator
-from qjit_frontend.source import refusal
+from qjit_frontend.tracing.source import refusal
 from qjit_runtime.mpi.session import start
 
 

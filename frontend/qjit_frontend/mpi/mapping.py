@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from qjit_frontend.classical import vmap
 from qjit_frontend.classical.values import is_numeric
 from qjit_frontend.mpi.primitives import Communicator, send, shared, signal
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import converted, name_of, trace
+from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import converted
+from qjit_passes.ops import Mpi
 
 
 def _axes(axes: Any, tree: Any, name: str) -> list[int | None]:
@@ -72,10 +74,13 @@ def map_over_ranks(
     avals = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in mapped.values()]
     traced = trace(one, avals, name_of(function))
     if traced.function.jaxpr.effects:  # it may draw shots
-        signal("reseed", comm)
-    closure = [shared("argument", x, comm) for x in traced.closure]
+        signal(Mpi.RESEED, comm)
+    closure = [shared(Mpi.SHARED_ARGUMENT, x, comm) for x in traced.closure]
     mine = jnp.minimum(comm.rank * run + jnp.arange(run), length - 1)
-    rows = [jnp.take(shared("argument", x, comm), mine, 0, mode="clip") for x in mapped.values()]
+    rows = [
+        jnp.take(shared(Mpi.SHARED_ARGUMENT, x, comm), mine, 0, mode="clip")
+        for x in mapped.values()
+    ]
 
     def on_rows(*row: Any) -> Any:
         return traced.function(*closure, *row)
@@ -85,7 +90,7 @@ def map_over_ranks(
     def whole(part: Any, axis: int | None) -> Any:
         if axis is None:
             raise refusal("Every result of qjit.mpi.vmap needs an axis in out_axes", ValueError)
-        parts = send("allgather", part, comm, replicated=True)
+        parts = send(Mpi.ALLGATHER, part, comm, replicated=True)
         return jnp.moveaxis(parts.reshape(comm.size * run, *part.shape[1:])[:length], 0, axis)
 
     axes = _axes(out_axes, traced.out_tree.unflatten(results), "out_axes")

@@ -10,11 +10,13 @@ from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import effect
 from qjit_frontend.derivatives.primitive import is_inexact, make_transformable
 from qjit_frontend.lowering.engine import Scope, rule, stored_dtype, type_of
-from qjit_frontend.tracing import COUPLES_RANKS, effect
+from qjit_frontend.tracing.functions import COUPLES_RANKS
 from qjit_passes.dialects.mpi import MESSAGES
 from qjit_passes.ir.builder import Values
+from qjit_passes.ops import Mpi
 
 
 @jax.tree_util.register_dataclass
@@ -30,7 +32,7 @@ class Communicator:
 
     def Get_rank(self) -> Any:
         results = (ShapedArray((), np.int64, weak_type=True),)
-        return mpi_p.bind(self.handle, name="mpi.rank", results=results, attributes=())[0]
+        return mpi_p.bind(self.handle, name=Mpi.RANK, results=results, attributes=())[0]
 
     rank = property(Get_rank)
 
@@ -55,24 +57,26 @@ def _lower(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
 def signal(name: str, comm: Communicator) -> None:
     """An op that moves no data."""
-    mpi_p.bind(comm.handle, name=f"mpi.{name}", results=(), attributes=())
+    mpi_p.bind(comm.handle, name=name, results=(), attributes=())
 
 
 def send(name: str, x: Any, comm: Communicator, *options: Any, **attributes: Any) -> Any:
     """An op that moves one array. The options are its further operands."""
     aval = jax.typeof(x)
     rows = (comm.size, *aval.shape)
-    shape = {"allgather": rows, "gather": rows, "scatter": aval.shape[1:]}.get(name, aval.shape)
+    shape = {Mpi.ALLGATHER: rows, Mpi.GATHER: rows, Mpi.SCATTER: aval.shape[1:]}.get(
+        name, aval.shape
+    )
     return mpi_p.bind(
         x,
         comm.handle,
         *options,
-        name=f"mpi.{name}",
+        name=name,
         results=(ShapedArray(shape, aval.dtype, weak_type=aval.weak_type),),
         attributes=(("dtype", stored_dtype(aval).name), *attributes.items()),
     )[0]
 
 
-def shared(role: str, x: Any, comm: Communicator) -> Any:
-    """An "argument" or a "result" that all ranks have. Each gets the whole of its gradient."""
-    return send(f"shared_{role}", x, comm, ranks=comm.size) if is_inexact(jax.typeof(x)) else x
+def shared(name: str, x: Any, comm: Communicator) -> Any:
+    """An argument or a result that all ranks have. Each gets the whole of its gradient."""
+    return send(name, x, comm, ranks=comm.size) if is_inexact(jax.typeof(x)) else x

@@ -22,11 +22,13 @@ from qjit_frontend.derivatives.primitive import is_inexact, make_transformable
 from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.mpi.handles import Op, Reduction, as_reduction
 from qjit_frontend.mpi.primitives import Communicator, send
-from qjit_frontend.source import refusal
-from qjit_frontend.tracing import COUPLES_RANKS, converted
+from qjit_frontend.tracing.functions import COUPLES_RANKS
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import converted
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ops import Mpi, Runtime
 from qjit_runtime.mpi.session import start
 
 Combine = Callable[[Any], Any]
@@ -51,13 +53,13 @@ def _fold(function: Callable[[Any, Any], Any], rows: Any) -> Any:
 
 
 def _by_library(x: Any, comm: Communicator, root: tuple[Any, ...], *reduction: Any) -> Any:
-    return send("reduce" if root else "allreduce", x, comm, *root, *reduction)
+    return send(Mpi.REDUCE if root else Mpi.ALLREDUCE, x, comm, *root, *reduction)
 
 
 def _by_gathering(combine: Combine, x: Any, comm: Communicator, root: tuple[Any, ...]) -> Any:
     if not root:
-        return combine(send("allgather", x, comm))
-    rows = send("gather", x, comm, *root)
+        return combine(send(Mpi.ALLGATHER, x, comm))
+    rows = send(Mpi.GATHER, x, comm, *root)
     branches = [trace_branch(lambda: combine(rows)), trace_branch(lambda: jnp.zeros_like(x))]
     return stage_branches([comm.rank == root[0]], branches)
 
@@ -87,7 +89,7 @@ def _predefined(scope: Scope, equation: Equation, *operands: SSAValue) -> Values
         for handle in ways:
             is_listed |= Scalar(scope.b, operands[2]).equals(handle)
         message = "Only MPI.SUM and PROD, and on real numbers MAX and MIN, can be differentiated"
-        scope.b.op("runtime.assert", [is_listed.value], what=message)
+        scope.b.op(Runtime.ASSERT, [is_listed.value], what=message)
 
     def reduce(x: Any, handle: Any, reduction: Any, *root: Any) -> Any:
         comm = Communicator(handle, equation.params["ranks"])

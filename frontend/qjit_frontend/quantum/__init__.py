@@ -1,38 +1,41 @@
-"""The quantum language: QNodes, operators and measurements.
+"""The quantum language. A QNode's call goes down through these folders, and never back up:
 
-`qnodes` takes a call, `recorder` traces its gates, `planning` and `execution` build the code
-around them, and `translation` and `expansion` make the `quantum` dialect of it.
+`qnode` chooses its route; `python_devices` and `inspection` serve some routes; `capture` traces its
+function; `measurements` turns its results into readouts; `lowering` makes the `quantum` dialect,
+for which `operators` reduces each operator to gates.
 """
 
-from qjit_frontend import patches
-from qjit_frontend.quantum import elements, numpy_calls, powers, templates, translation  # noqa: F401  (rules)
-from qjit_frontend.quantum.broadcasting import finding_batches
-from qjit_frontend.quantum.midcircuit import measure
-from qjit_frontend.quantum.modifiers import adjoint, ctrl
+import qjit_frontend.quantum.lowering.rules
+import qjit_frontend.quantum.operators.powers
+import qjit_frontend.quantum.operators.templates  # noqa: F401  (they enter their rules)
+from qjit_frontend import numpy_functions
+from qjit_frontend.compat import jax, numpy, pennylane
+from qjit_frontend.quantum.capture.midcircuit import measure
+from qjit_frontend.quantum.capture.modifiers import adjoint, ctrl
+from qjit_frontend.quantum.capture.recorder import dequeue, flush, is_staging
+from qjit_frontend.quantum.fast_indexing import METHODS, is_fast
 from qjit_frontend.quantum.primitives import has_gates
-from qjit_frontend.quantum.qnodes import call_qnode, default_passes
-from qjit_frontend.quantum.recorder import dequeue, flush, is_staging
+from qjit_frontend.quantum.qnode.call import call_qnode
+from qjit_frontend.quantum.qnode.transforms import default_passes
 
 __all__ = [
     "adjoint",
     "ctrl",
     "default_passes",
     "dequeue",
-    "finding_batches",
     "flush",
     "has_gates",
     "is_staging",
     "measure",
 ]
 
-patches.restore_jax_names()
-patches.separate_queues_by_thread()
-patches.accept_lists_of_tracers()
-patches.note_integers_that_operators_refuse()
-patches.intercept_qnodes(call_qnode)
-patches.refuse_autograd_optimisers()
-patches.speed_up_tracers(elements.METHODS, elements.is_fast)
-patches.dispatch_numpy(numpy_calls.ufunc, numpy_calls.array_function, elements.is_fast)
-patches.dispatch_pennylane_numpy(numpy_calls.pennylane_function)
-patches.mark_unchosen_seeds()
-patches.keep_faults_of_basis_states()
+jax.restore_jax_names()
+jax.speed_up_tracers(METHODS, is_fast)
+numpy.dispatch_numpy(numpy_functions.ufunc, numpy_functions.array_function, is_fast)
+numpy.dispatch_pennylane_numpy(numpy_functions.pennylane_function)
+pennylane.separate_queues()
+pennylane.construct_operators_from_tracers()
+pennylane.intercept_qnodes(call_qnode)
+pennylane.refuse_autograd_optimisers()
+pennylane.mark_unchosen_seeds()
+pennylane.keep_faults_of_basis_states()

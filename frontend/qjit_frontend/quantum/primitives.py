@@ -4,7 +4,7 @@ None of them names the register: they carry an effect, so equation order is prog
 register is the one of the QNode that is being translated. Their rules are in `translation`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,9 +14,10 @@ from jax import lax
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 
+from qjit_frontend.compat.jax import new_effect
 from qjit_frontend.derivatives.primitive import make_transformable
-from qjit_frontend.quantum.frozen import Frozen
-from qjit_frontend.tracing import Function, Traced, new_effect
+from qjit_frontend.quantum.tracer_substitution import Frozen
+from qjit_frontend.tracing.functions import Function, Traced
 from qjit_passes.ir.attributes import Line
 
 ON_REGISTER = new_effect("Register")
@@ -75,6 +76,24 @@ def _register_type(*_: Any, function: Function, is_random: bool, **__: Any) -> t
 make_transformable(register_p)
 
 
+@dataclass(frozen=True)
+class Settings:
+    labels: tuple[Hashable, ...]
+    """The wires that measurements can see, in order."""
+    device_wires: tuple[Hashable, ...] | None
+    """Those that decompositions may add as work wires; None for any."""
+    method: str
+    step: float
+    passes: tuple[str, ...]
+    batch: int | None
+    keeps_shots: bool = False
+    """Whether postselection forces its outcome, instead of discarding shots."""
+    backend: str | None = None
+    """One of `BACKENDS`, by default the state vector."""
+    transform: Callable[[list[Any]], list[Any]] | None = None
+    """What PennyLane's transforms make of each stretch of operators that the function queues."""
+
+
 @dataclass(eq=False)
 class Entry:
     """Something that was queued: a `Gate`, an operator, or the `Start` or `End` of a scope."""
@@ -83,6 +102,8 @@ class Entry:
     line: Line | None
     alive: bool = True
     """False once PennyLane has taken it off the queue, as it does with an operator's parts."""
+    is_queued: bool = False
+    """Whether it is the quantum function's own, unlike a part of a decomposition or a readout."""
 
 
 @dequeue_p.def_impl

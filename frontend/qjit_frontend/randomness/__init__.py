@@ -1,5 +1,5 @@
-"""`jax.random`, bit for bit. Importing this package enters its rules."""
+"""`jax.random`. Keys, bits, integers and uniforms are JAX's exactly, and the rest to rounding."""
 
-from qjit_frontend.randomness import algebra, generators, inverse_erf, keys, samplers, sums
+from qjit_frontend.randomness import generators, inverse_erf, keys, samplers
 
-__all__ = ["algebra", "generators", "inverse_erf", "keys", "samplers", "sums"]
+__all__ = ["generators", "inverse_erf", "keys", "samplers"]

@@ -19,6 +19,7 @@ from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.generic import Operand
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import I32, shape_of
+from qjit_passes.ops import Arith
 
 Words = Sequence[Scalar]
 Hash = Callable[[Words, Words], Words]
@@ -35,11 +36,11 @@ _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
 def low_high(x: Scalar) -> Words:
-    return cast(x, np.uint64, np.uint32), cast(x.op("arith.shrui", 32), np.uint64, np.uint32)
+    return cast(x, np.uint64, np.uint32), cast(x.op(Arith.SHRUI, 32), np.uint64, np.uint32)
 
 
 def joined(low: Scalar, high: Scalar) -> Scalar:
-    return cast(low, np.uint32, np.uint64) | cast(high, np.uint32, np.uint64).op("arith.shli", 32)
+    return cast(low, np.uint32, np.uint64) | cast(high, np.uint32, np.uint64).op(Arith.SHLI, 32)
 
 
 def threefry(key: Words, counter: Words) -> Words:
@@ -51,7 +52,7 @@ def threefry(key: Words, counter: Words) -> Words:
             for pair, amount in enumerate(_ROTATIONS[size][step % 8]):
                 i, j = 2 * pair, (2 * (pair + step) + 1) % size
                 x[i] += x[j]
-                x[j] = x[i] ^ (x[j].op("arith.shli", amount) | x[j].op("arith.shrui", 32 - amount))
+                x[j] = x[i] ^ (x[j].op(Arith.SHLI, amount) | x[j].op(Arith.SHRUI, 32 - amount))
         x = [word + schedule[(group + i) % (size + 1)] for i, word in enumerate(x)]
         x[-1] += group
     return x

@@ -1,18 +1,24 @@
-"""The inverse error function, rounded at each step as XLA does: normal samples come from it."""
+"""The inverse error function, by JAX's polynomials: normal samples come from it."""
 
-import importlib
 import math
 from itertools import zip_longest
 
 import jax
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import special_function
 from qjit_frontend.derivatives.custom import rules_from_jax
 from qjit_frontend.lowering.arrays import mapped
+from qjit_frontend.lowering.elementwise import polynomial
 from qjit_frontend.lowering.engine import Equation, Scope, rule
-from qjit_frontend.randomness.functions import horner, log1p, numbers
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import dtype_of
+from qjit_passes.ops import Math
+
+
+def numbers(text: str) -> list[float]:
+    return [float(word) for word in text.split()]
+
 
 # M. Giles, "Approximating the erfinv function" (2010).
 # By the size of the float: the end of each range of w, its centre, and its polynomial.
@@ -56,7 +62,7 @@ _ERF_INV = {
 
 def _erf_inv(x: Scalar) -> Scalar:
     ends, centres, polynomials = zip(*_ERF_INV[dtype_of(x.type).itemsize], strict=True)
-    w = -log1p(x * -x)
+    w = -(x * -x).apply("log1p")
     tests = [w < end for end in ends[:-1]]
 
     def by_range(*choices: float) -> Scalar:
@@ -67,14 +73,14 @@ def _erf_inv(x: Scalar) -> Scalar:
 
     t = tests[0].select(w, w.apply("sqrt")) - by_range(*centres)
     rising = zip_longest(*map(reversed, polynomials), fillvalue=0.0)
-    total = horner(t, [by_range(*coefficients) for coefficients in rising][::-1])
-    return x * x.op("math.absf").equals(1).select(math.inf, total)
+    total = polynomial(t, *(by_range(*coefficients) for coefficients in rising))
+    return x * x.op(Math.ABSF).equals(1).select(math.inf, total)
 
 
 @rule("erf_inv")
 @rules_from_jax
 def _inverse_error_function(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     if getattr(jax.config, "jax_accurate_erf_inv", False):  # JAX 0.12 has a formula of its own
-        formula = importlib.import_module("jax._src.lax.special").erf_inv_impl
+        formula = special_function("erf_inv")
         return scope.inline(formula, [equation.invars[0].aval], [array])[0]
     return mapped(scope.b, _erf_inv, array)

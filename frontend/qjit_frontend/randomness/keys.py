@@ -14,11 +14,12 @@ import numpy as np
 from jax.extend.random import threefry_prng_impl
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import generator_of
 from qjit_frontend.lowering import arrays
 from qjit_frontend.lowering.arrays import Index, mapped
 from qjit_frontend.lowering.conversion import bitcast, cast
 from qjit_frontend.lowering.elementwise import by_formula
-from qjit_frontend.lowering.engine import Equation, Scope, generator_of, is_key, rule, stored_dtype
+from qjit_frontend.lowering.engine import Equation, Scope, is_key, rule, stored_dtype
 from qjit_frontend.randomness.generators import Words, joined, low_high, position, shared, threefry
 from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar

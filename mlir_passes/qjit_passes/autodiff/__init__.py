@@ -1,23 +1,22 @@
 """The `differentiate` stage: each op of the `gradient` dialect becomes a call of ordinary code.
 
-It works on buffers that are already deallocated. Type analysis and activity analysis find what has
-a derivative; `forward`, `linear` and `reverse` are the engines, and the `*_rules` modules their
-tables. A buffer that the tape keeps is still freed by the program too, until `dedupe-frees`.
+It works on buffers that are already deallocated. `analysis` finds what has a derivative, and
+`forward` and `reverse` each hold an engine and its rules. A buffer that the tape keeps is still
+freed by the program too, until `dedupe-frees`.
 """
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from qjit_passes.autodiff import (  # noqa: F401  (they enter their rules)
-    forward_rules,
-    linear_generic,
-    linear_rules,
-    reverse_control,
-    reverse_generic,
-    reverse_rules,
-    second_order,
-)
+import qjit_passes.autodiff.forward.linear_generic
+import qjit_passes.autodiff.forward.linear_rules
+import qjit_passes.autodiff.forward.rules
+import qjit_passes.autodiff.quantum_rules
+import qjit_passes.autodiff.reverse.control
+import qjit_passes.autodiff.reverse.generic
+import qjit_passes.autodiff.reverse.rules
+import qjit_passes.autodiff.reverse.second_order  # noqa: F401  (they enter their rules)
 from qjit_passes.autodiff.derived import Derivatives
 from qjit_passes.autodiff.pruning import calls_in, prune
 from qjit_passes.ir.module import Functions, is_public

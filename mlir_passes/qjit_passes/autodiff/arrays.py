@@ -14,6 +14,7 @@ from qjit_passes.ir.types import (
     real_type,
     shape_of,
 )
+from qjit_passes.ops import Arith
 
 
 def new_zeros(b: Builder, type: Attribute) -> SSAValue:
@@ -29,7 +30,7 @@ def converted(x: Scalar, type: Attribute) -> Scalar:
     if kind_of(type) == "complex":
         real, imag = (converted(part, real_type(type)) for part in (x.real, x.imag))
         return real.complex(imag, type)
-    return x.op("arith.extf" if bytes_of(type) > bytes_of(x.type) else "arith.truncf", type=type)
+    return x.op(Arith.EXTF if bytes_of(type) > bytes_of(x.type) else Arith.TRUNCF, type=type)
 
 
 def plus(b: Builder, first: SSAValue, second: SSAValue) -> SSAValue:

@@ -14,6 +14,7 @@ from qjit_passes.ir.control import block_of
 from qjit_passes.ir.generic import Access, Generic, Operand, assemble, identity, whole
 from qjit_passes.ir.module import append_argument
 from qjit_passes.ir.types import element_of, size_of
+from qjit_passes.ops import Linalg, MemRef
 
 COSTLY = ("math.", "complex.", "arith.div")
 """Ops whose results are better loaded than computed again."""
@@ -51,7 +52,7 @@ def _record_elements(b: Builder, generic: Generic, value: SSAValue) -> SSAValue:
     with b.inside(body):
         for op in _needed_steps(value, generic.body, lambda _: False):
             b.clone(op, copies)
-        b.op("linalg.yield", [copies[value]])
+        b.op(Linalg.YIELD, [copies[value]])
     append_argument(body, value.type)
     output = whole(b.empty(generic.domain, value.type))
     return assemble(b, generic.domain, generic.inputs, [output], body)[0]
@@ -93,7 +94,7 @@ class DerivedBody:
                 raise refusal(generic.op, "Only sums among reductions can be differentiated")
             return Operand(recorder.recall(operand.array, generic.op), operand.access)
         assert isinstance(op, Operation)
-        if op.name == "memref.load":
+        if op.name == MemRef.LOAD:
             # A few elements of an array that changes later: tape those, not the array.
             source = op.operands[0]
             if size_of(source) > generic.work and recorder.is_lost(source, generic.op):

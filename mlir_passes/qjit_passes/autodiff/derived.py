@@ -7,10 +7,11 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from qjit_passes.autodiff.activity import Activity
+from qjit_passes.autodiff.analysis.activity import Activity
+from qjit_passes.autodiff.analysis.sparsity import Sparsity
 from qjit_passes.autodiff.drivers import build_driver
-from qjit_passes.autodiff.forward import add_tangents
-from qjit_passes.autodiff.linear import Halves, build_halves
+from qjit_passes.autodiff.forward.engine import add_tangents
+from qjit_passes.autodiff.forward.linear import Halves, build_halves
 from qjit_passes.autodiff.own_rules import (
     checkpoint_halves,
     checkpoint_sweeps,
@@ -19,8 +20,7 @@ from qjit_passes.autodiff.own_rules import (
     own_sweeps,
 )
 from qjit_passes.autodiff.requests import Caller, Positions
-from qjit_passes.autodiff.reverse import Sweeps, build_sweeps
-from qjit_passes.autodiff.sparsity import Sparsity
+from qjit_passes.autodiff.reverse.engine import Sweeps, build_sweeps
 from qjit_passes.dialects.gradient import REQUESTS
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values

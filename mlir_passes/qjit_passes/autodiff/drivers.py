@@ -16,6 +16,7 @@ from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.types import INDEX
+from qjit_passes.ops import Gradient, Tape
 
 if TYPE_CHECKING:
     from qjit_passes.autodiff.derived import Derivatives
@@ -31,7 +32,7 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
     ) -> tuple[Values, SSAValue, Callable[[Values], Values]]:
         """Runs the forward sweep. Gives its results, its tape, and a way to run the reverse one."""
         sweeps = derivatives.sweeps(callee, wrt, of, DRIVER)
-        tape = b.value("tape.new", (), TAPE)
+        tape = b.value(Tape.NEW, (), TAPE)
         needed = [arguments[i] for i in sweeps.arguments]
         results = b.call(sweeps.forward, [*arguments, tape])
         return results, tape, lambda seeds: b.call(sweeps.reverse, [tape, *seeds, *needed])
@@ -42,23 +43,23 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
 
     def by_rows(b: Builder, *arguments: SSAValue) -> Values:
         results, tape, pull = record(b, arguments)
-        end = b.value("tape.position", [tape], INDEX)
+        end = b.value(Tape.POSITION, [tape], INDEX)
 
         def row(seeds: Values) -> Product:
-            b.op("tape.rewind", [tape, end])
+            b.op(Tape.REWIND, [tape, end])
             return (), pull(seeds)
 
         return [*results, *Assembly(b, op, callee, "vjp").in_turn(row)[1]]
 
     def by_columns(b: Builder, *arguments: SSAValue) -> Values:
         halves = derivatives.halves(callee, wrt, of, DRIVER)
-        tape = b.value("tape.new", (), TAPE)
-        start = b.value("tape.position", [tape], INDEX)
+        tape = b.value(Tape.NEW, (), TAPE)
+        start = b.value(Tape.POSITION, [tape], INDEX)
         results = b.call(halves.forward, [*arguments, tape])
         needed = [arguments[i] for i in halves.arguments]
 
         def column(seeds: Values) -> Product:
-            b.op("tape.rewind", [tape, start])
+            b.op(Tape.REWIND, [tape, start])
             return (), b.call(halves.tangent, [tape, *seeds, *needed])
 
         return [*results, *Assembly(b, op, callee, "jvp").in_turn(column)[1]]
@@ -87,9 +88,9 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
         values, blocks = Assembly(b, op, callee, "jvp").in_turn(column, results)
         return [*values, *blocks]
 
-    if op.name == "gradient.jvp":
+    if op.name == Gradient.JVP:
         return derivatives.jvp(callee, wrt, of)
-    if op.name == "gradient.vjp":
+    if op.name == Gradient.VJP:
         return derivatives.build(callee, "vjp", op.operand_types, vjp)
     body = {
         Strategy.ROWS: by_rows,

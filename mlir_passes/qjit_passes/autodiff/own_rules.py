@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
-from qjit_passes.autodiff.linear import Halves, build_halves
+from qjit_passes.autodiff.forward.linear import Halves, build_halves
 from qjit_passes.autodiff.refusals import check_own_rule
 from qjit_passes.autodiff.requests import Caller, Positions, request, spread
-from qjit_passes.autodiff.reverse import Sweeps, build_sweeps
+from qjit_passes.autodiff.reverse.engine import Sweeps, build_sweeps
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import attribute, set_attributes
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.effects import effects_of
 from qjit_passes.ir.module import Functions, walk
 from qjit_passes.ir.types import is_buffer, is_handle
+from qjit_passes.ops import Gradient, Tape
 
 if TYPE_CHECKING:
     from qjit_passes.autodiff.derived import Derivatives
@@ -57,13 +58,13 @@ def _through_residuals(
         results = b.call(early, arguments)
         residuals = results[len(outputs) :]
         for residual in filter(is_buffer, residuals):
-            b.op("tape.keep", [tape, residual])
-        b.op("tape.push", [tape, *residuals], slot=slot)
+            b.op(Tape.KEEP, [tape, residual])
+        b.op(Tape.PUSH, [tape, *residuals], slot=slot)
         return results[: len(outputs)]
 
     def read(b: Builder, tape: SSAValue, *values: SSAValue) -> Values:
         types = early.function_type.outputs.data[len(outputs) :]
-        residuals = b.op("tape.pop", [tape], types, slot=slot, forwards=in_order).results
+        residuals = b.op(Tape.POP, [tape], types, slot=slot, forwards=in_order).results
         return second(b, values, lambda seeds: b.call(late, [*residuals, *seeds]))
 
     return (
@@ -144,7 +145,7 @@ def checkpoint_sweeps(
     plain, seeds = derivatives.functions.clone(function, "again"), [outputs[i] for i in of]
 
     def gradients(b: Builder, *values: SSAValue) -> Values:
-        return request(b, "vjp", plain, values, wrt, of)[1]
+        return request(b, Gradient.VJP, plain, values, wrt, of)[1]
 
     pullback = derivatives.build(function, "pullback", [*inputs, *seeds], gradients)
     set_attributes(pullback, checkpoint=True)  # so that a Hessian does not tape it either

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.module import Functions, erase, is_call, is_public, retype, terminator, walk
 from qjit_passes.ir.types import is_buffer
+from qjit_passes.ops import MemRef
 from qjit_passes.simplify.dead import remove_dead
 
 
@@ -20,7 +21,7 @@ def calls_in(function: FuncOp) -> list[Operation]:
 
 
 def _is_used(result: SSAValue) -> bool:
-    return any(use.operation.name != "memref.dealloc" for use in result.uses)
+    return any(use.operation.name != MemRef.DEALLOC for use in result.uses)
 
 
 def _keep_results(function: FuncOp, calls: list[Operation], kept: list[int]) -> None:
@@ -28,7 +29,7 @@ def _keep_results(function: FuncOp, calls: list[Operation], kept: list[int]) -> 
     with b.before(end):
         for index, result in enumerate(end.operands):
             if index not in kept and is_buffer(result):
-                b.op("memref.dealloc", [result])
+                b.op(MemRef.DEALLOC, [result])
     end.operands = [end.operands[index] for index in kept]
     retype(function)
     for call in calls:

@@ -4,6 +4,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from qjit_passes.ir.attributes import attribute, error_at
+from qjit_passes.ops import Runtime
 from qjit_runtime.errors import DifferentiableCompileError
 
 _WAY_OUT = "if it should count as a constant, pass its arguments through jax.lax.stop_gradient"
@@ -14,7 +15,7 @@ def refusal(op: Operation, message: str) -> Exception:
 
 
 def no_rule(op: Operation) -> Exception:
-    if op.name == "runtime.callback":
+    if op.name == Runtime.CALLBACK:
         what = attribute(op, "what")
         return refusal(op, f"There is no derivative of {what}. Give it fwd and bwd or, {_WAY_OUT}")
     name = attribute(op, "what", attribute(op, "symbol", op.name))

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ops import Gradient
 
 Positions = tuple[int, ...]
 
@@ -34,11 +35,11 @@ def request(
     wrt: Positions,
     of: Positions,
 ) -> tuple[Values, Values]:
-    """Builds a "jvp" or a "vjp". Returns the callee's results, and the tangents or gradients."""
+    """Builds a `jvp` or a `vjp`. Returns the callee's results, and the tangents or gradients."""
     inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
-    derived = [outputs[i] for i in of] if kind == "jvp" else [inputs[i] for i in wrt]
+    derived = [outputs[i] for i in of] if kind == Gradient.JVP else [inputs[i] for i in wrt]
     name = Symbol(callee.sym_name.data)
-    op = b.op(f"gradient.{kind}", operands, [*outputs, *derived], callee=name, wrt=wrt, of=of)
+    op = b.op(kind, operands, [*outputs, *derived], callee=name, wrt=wrt, of=of)
     return op.results[: len(outputs)], op.results[len(outputs) :]
 
 

@@ -14,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ops import Arith, Complex, Gradient, Math
 
 
 class Point:
@@ -92,54 +93,54 @@ _ROWS: dict[str, tuple[Formula | Linear | None, ...]] = {
     "arith.subf complex.sub": (_same, _negated),
     "arith.negf complex.neg": (_negated,),
     "arith.mulf complex.mul": (lambda t, p: t * p.y, lambda t, p: t * p.x),
-    "math.fma": (lambda t, p: t * p.y, lambda t, p: t * p.x, _same),
+    Math.FMA: (lambda t, p: t * p.y, lambda t, p: t * p.x, _same),
     "arith.divf complex.div": (lambda t, p: t / p.y, lambda t, p: -t * p.out / p.y),
     "arith.minimumf arith.maximumf": _EXTREMUM,
-    "arith.select": (None, lambda t, p: p.x.select(t, 0), lambda t, p: p.x.select(0, t)),
-    "arith.extf": (_cast("arith.extf", "arith.truncf"),),
-    "arith.truncf": (_cast("arith.truncf", "arith.extf"),),
-    "math.absf": (lambda t, p: (p.x >= 0).select(t, -t),),
-    "math.copysign": (lambda t, p: t * _sign(p.x) * _sign(p.y), None),
+    Arith.SELECT: (None, lambda t, p: p.x.select(t, 0), lambda t, p: p.x.select(0, t)),
+    Arith.EXTF: (_cast(Arith.EXTF, Arith.TRUNCF),),
+    Arith.TRUNCF: (_cast(Arith.TRUNCF, Arith.EXTF),),
+    Math.ABSF: (lambda t, p: (p.x >= 0).select(t, -t),),
+    Math.COPYSIGN: (lambda t, p: t * _sign(p.x) * _sign(p.y), None),
     "math.sqrt complex.sqrt": (lambda t, p: t * (0.5 / p.out),),
-    "math.rsqrt": (lambda t, p: t * (-0.5 * p.out / p.x),),
-    "math.cbrt": (lambda t, p: t / (3 * _square(p.out)),),
+    Math.RSQRT: (lambda t, p: t * (-0.5 * p.out / p.x),),
+    Math.CBRT: (lambda t, p: t / (3 * _square(p.out)),),
     "math.powf complex.pow": (
         lambda t, p: t * (p.y * p.x.apply("pow", p.y - 1)),
         lambda t, p: t * (_nonzero(p.x).apply("log") * p.out),
     ),
     "math.exp complex.exp": (lambda t, p: t * p.out,),
-    "math.exp2": (lambda t, p: t * p.out * math.log(2),),
-    "math.expm1": (lambda t, p: t * p.x.apply("exp"),),
+    Math.EXP2: (lambda t, p: t * p.out * math.log(2),),
+    Math.EXPM1: (lambda t, p: t * p.x.apply("exp"),),
     "math.log complex.log": (lambda t, p: t / p.x,),
-    "math.log2": (lambda t, p: t / (p.x * math.log(2)),),
-    "math.log1p": (lambda t, p: t / (1 + p.x),),
+    Math.LOG2: (lambda t, p: t / (p.x * math.log(2)),),
+    Math.LOG1P: (lambda t, p: t / (1 + p.x),),
     "math.sin complex.sin": (lambda t, p: t * p.x.apply("cos"),),
     "math.cos complex.cos": (lambda t, p: -t * p.x.apply("sin"),),
     "math.tan complex.tan": (lambda t, p: t * (1 + _square(p.out)),),
-    "math.asin": (lambda t, p: t / (1 - _square(p.x)).apply("sqrt"),),
-    "math.acos": (lambda t, p: -t / (1 - _square(p.x)).apply("sqrt"),),
-    "math.atan": (lambda t, p: t / (1 + _square(p.x)),),
-    "math.atan2": (
+    Math.ASIN: (lambda t, p: t / (1 - _square(p.x)).apply("sqrt"),),
+    Math.ACOS: (lambda t, p: -t / (1 - _square(p.x)).apply("sqrt"),),
+    Math.ATAN: (lambda t, p: t / (1 + _square(p.x)),),
+    Math.ATAN2: (
         lambda t, p: t * (p.y / (_square(p.x) + _square(p.y))),
         lambda t, p: -t * (p.x / (_square(p.x) + _square(p.y))),
     ),
-    "math.sinh": (lambda t, p: t * p.x.apply("cosh"),),
-    "math.cosh": (lambda t, p: t * p.x.apply("sinh"),),
+    Math.SINH: (lambda t, p: t * p.x.apply("cosh"),),
+    Math.COSH: (lambda t, p: t * p.x.apply("sinh"),),
     "math.tanh complex.tanh": (lambda t, p: t * (1 + p.out) * (1 - p.out),),
-    "math.asinh": (lambda t, p: t / (_square(p.x) + 1).apply("sqrt"),),
-    "math.acosh": (lambda t, p: t / (_square(p.x) - 1).apply("sqrt"),),
-    "math.atanh": (lambda t, p: t / (1 + p.x) / (1 - p.x),),
-    "math.erf": (lambda t, p: t * (-_square(p.x)).apply("exp") * (2 / math.sqrt(math.pi)),),
-    "complex.conj": (lambda t, p: t.apply("conj"),),
-    "complex.create": (
+    Math.ASINH: (lambda t, p: t / (_square(p.x) + 1).apply("sqrt"),),
+    Math.ACOSH: (lambda t, p: t / (_square(p.x) - 1).apply("sqrt"),),
+    Math.ATANH: (lambda t, p: t / (1 + p.x) / (1 - p.x),),
+    Math.ERF: (lambda t, p: t * (-_square(p.x)).apply("exp") * (2 / math.sqrt(math.pi)),),
+    Complex.CONJ: (lambda t, p: t.apply("conj"),),
+    Complex.CREATE: (
         Linear(lambda t, p: t.complex(0, p.op.results[0].type), lambda t, p: t.real),
         Linear(lambda t, p: t.like(0).complex(t, p.op.results[0].type), lambda t, p: -t.imag),
     ),
-    "complex.re": (Linear(lambda t, p: t.real, lambda t, p: t.complex(0, p.op.operands[0].type)),),
-    "complex.im": (
+    Complex.RE: (Linear(lambda t, p: t.real, lambda t, p: t.complex(0, p.op.operands[0].type)),),
+    Complex.IM: (
         Linear(lambda t, p: t.imag, lambda t, p: t.like(0).complex(-t, p.op.operands[0].type)),
     ),
-    "complex.abs": (
+    Complex.ABS: (
         Linear(
             lambda t, p: (t * _direction(p)).real,
             lambda t, p: t.complex(0, p.op.operands[0].type) * _direction(p),
@@ -154,6 +155,6 @@ PARTIALS: dict[str, tuple[Linear | None, ...]] = {
 }
 
 CONSTANT_RESULTS = frozenset(
-    {"gradient.stop", "math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc"}
+    {Gradient.STOP, Math.CEIL, Math.FLOOR, Math.ROUND, Math.ROUNDEVEN, Math.TRUNC}
 )
 """Ops whose derivative is zero wherever it exists."""

@@ -12,6 +12,7 @@ from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.control import LOOPS, trip_count
 from qjit_passes.ir.module import Functions, walk
 from qjit_passes.ir.types import is_handle, kind_of, size_of
+from qjit_passes.ops import Quantum
 
 # A column costs a run of the circuit on a doubled state, and a row little more than one sweep.
 _ROWS_PER_CIRCUIT_COLUMN = 4
@@ -63,7 +64,7 @@ def choose_strategy(functions: Functions, op: Operation) -> Strategy:
 
     # Where a circuit is run for each outcome of its measurements, a branch of probability 0 is
     # taken only in the directions in which it has a derivative. No one path serves all columns.
-    has_branches = any(inner.name == "quantum.split" for inner in ops)
+    has_branches = any(inner.name == Quantum.SPLIT for inner in ops)
     lacking = {key for f in reached for key in ("no_jvp", "no_vjp") if key in f.attributes}
     if is_forced or len(lacking) == 1:
         by_columns = is_forced or "no_vjp" in lacking

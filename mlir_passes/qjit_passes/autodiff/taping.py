@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from qjit_passes.autodiff.overwrites import Overwrites
+from qjit_passes.autodiff.analysis.overwrites import Overwrites
 from qjit_passes.autodiff.requests import Caller, Positions
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import CONSTANT_OPS, Symbol, set_attributes, to_attribute
@@ -24,8 +24,9 @@ from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import append_argument, append_result, erase, terminator
 from qjit_passes.ir.types import bytes_of, is_buffer, is_handle, kind_of
 from qjit_passes.memory.aliases import base_of, is_allocation, sources
+from qjit_passes.ops import Memory, MemRef, Tape
 
-_CONSTANTS = CONSTANT_OPS | {"memory.zeros"}
+_CONSTANTS = CONSTANT_OPS | {Memory.ZEROS}
 _SMALL_BYTES = 256  # copying this much is cheaper than keeping an allocation off the stack
 _LONGEST_RECOMPUTATION = 6
 
@@ -66,7 +67,7 @@ class Recorder:
     @contextmanager
     def reversing(self, block: Block, known: Mapping[SSAValue, SSAValue] = {}) -> Iterator[None]:
         """Starts the reverse of a block at the builder's position."""
-        pop = self.b.op("tape.pop", [self.tape])
+        pop = self.b.op(Tape.POP, [self.tape])
         frame = self._frames[block] = Frame(pop, pop, values=dict(known))
         yield
         self._close(frame, terminator(block))
@@ -77,7 +78,7 @@ class Recorder:
         if frame.pushed:
             set_attributes(frame.pop, slot=(slot := next(self._slots)))
             with self.forward.before(end):
-                self.forward.op("tape.push", [self._tape, *frame.pushed], slot=slot)
+                self.forward.op(Tape.PUSH, [self._tape, *frame.pushed], slot=slot)
         else:
             erase(frame.pop)
 
@@ -85,7 +86,7 @@ class Recorder:
         for allocation in self._kept if block is self._entry else ():
             assert isinstance(allocation.owner, Operation)
             with self.forward.after(allocation.owner):
-                self.forward.op("tape.keep", [self._tape, allocation])
+                self.forward.op(Tape.KEEP, [self._tape, allocation])
 
     def _frame_at(self, place: Operation | Block) -> Frame:
         """The frame for what is known at an op, or at the start of a block."""
@@ -137,7 +138,7 @@ class Recorder:
         key = (buffer, op, after) if is_lost else (buffer, None, False)
         if key not in self._copies:
             with (self.forward.after if after else self.forward.before)(op):
-                self._copies[key] = self.forward.value("tape.copy", [self._tape, buffer])
+                self._copies[key] = self.forward.value(Tape.COPY, [self._tape, buffer])
         return self._copies[key]
 
     @contextmanager
@@ -175,7 +176,7 @@ class Recorder:
         if depth == 0 or not any(outer.name in LOOPS for outer in enclosing(op)):
             return False
         operands = op.operands[:]
-        if op.name == "memref.load":
+        if op.name == MemRef.LOAD:
             buffer, operands = base_of(operands[0]), operands[1:]
             if block_of(buffer) is op.parent or self.overwrites.is_overwritten(buffer, op):
                 return False

@@ -1,21 +1,40 @@
 """The `memory` dialect: what `memref` lacks for contiguous buffers, and typed pointer ops."""
 
-from qjit_passes.dialects.define import define
+import numpy as np
+
+from qjit_passes.dialects.define import define, shaped
+from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.effects import PURE, Effects
+from qjit_passes.ir.types import shape_of
+from qjit_passes.ops import Memory
 
 _VIEW = Effects(aliases={0: 0})
 
-define("memory.constant", "() -> buffer: read-only data.", PURE, ("value",))
-define("memory.zeros", "() -> buffer: read-only zeros, which take no space unless read.", PURE)
-define("memory.reshape", "(buffer) -> buffer: the same memory with another shape.", _VIEW)
 define(
-    "memory.write_slice",
-    "(source, destination, offsets...): copies the source into a window of the destination.",
-    Effects(reads=[0], writes=[1]),
-    ("strides",),
+    Memory.CONSTANT,
+    "() -> buffer",
+    "Read-only data.",
+    PURE,
+    {"value": np.ndarray},
+    check=lambda op: shaped(op.results, attribute(op, "value").size),
 )
-define("memory.address", "(buffer) -> pointer: where the buffer starts.", _VIEW)
-define("memory.at", "(pointer) -> buffer: the buffer that starts there.", _VIEW)
-define("memory.offset", "(pointer, bytes) -> pointer: further into the same allocation.", _VIEW)
-define("memory.mask", "(pointer, bits) -> pointer: with some address bits cleared.", _VIEW)
-define("memory.same", "(pointer or buffer, the same) -> i1: whether both start at one place.", PURE)
+define(Memory.ZEROS, "() -> buffer", "Read-only zeros, which take no space unless read.", PURE)
+define(
+    Memory.RESHAPE,
+    "(buffer) -> buffer",
+    "The same memory with another shape.",
+    _VIEW,
+    check=lambda op: shaped(op.operands, *shape_of(op.results[0])),
+)
+define(
+    Memory.WRITE_SLICE,
+    "(source: buffer, destination: buffer, offsets: i64*)",
+    "Copies the source into a window of the destination.",
+    Effects(reads=[0], writes=[1]),
+    {"strides": tuple},
+)
+define(Memory.ADDRESS, "(buffer) -> pointer", "Where the buffer starts.", _VIEW)
+define(Memory.AT, "(pointer) -> buffer", "The buffer that starts there.", _VIEW)
+define(Memory.OFFSET, "(pointer, bytes: i64) -> pointer", "Further into one allocation.", _VIEW)
+define(Memory.MASK, "(pointer, bits: i64) -> pointer", "With some address bits cleared.", _VIEW)
+define(Memory.SAME, "(memory, memory) -> i1", "Whether both start at one place.", PURE)

@@ -11,40 +11,34 @@ from xdsl.ir import Operation
 from qjit_passes.dialects.define import define
 from qjit_passes.ir.effects import ALL, Effects
 from qjit_passes.ir.types import is_inexact
+from qjit_passes.ops import Mpi
 
 _MOVES = Effects(reads=ALL, allocates=ALL, observable=True)
 _OBSERVABLE = Effects(observable=True)
 
 MESSAGES = {
-    "mpi.allreduce": "(x, comm, reduction?) -> x reduced over the ranks; by default, summed.",
-    "mpi.reduce": "(x, comm, root, reduction?) -> the same, on the root.",
-    "mpi.bcast": "(x, comm, root) -> the root's x.",
-    "mpi.allgather": """(x, comm) -> rows: each rank's x. Optional: `replicated`, if the ranks are
-    sharing out the work on arguments that they all have.""",
-    "mpi.reduce_scatter": "(rows, comm) -> this rank's row, summed over the ranks.",
-    "mpi.gather": "(x, comm, root) -> rows: each rank's x, on the root.",
-    "mpi.scatter": "(rows, comm, root) -> this rank's row of the root's.",
-    "mpi.sendrecv": "(x, comm, dest, source) -> the x of `source`.",
+    Mpi.ALLREDUCE: (", reduction: i64?", "Reduced over the ranks; by default, summed."),
+    Mpi.REDUCE: (", root: i64, reduction: i64?", "The same, on the root."),
+    Mpi.BCAST: (", root: i64", "The root's."),
+    Mpi.ALLGATHER: ("", "Each rank's as a row. `replicated`: all ranks have the arguments."),
+    Mpi.REDUCE_SCATTER: ("", "This rank's row, summed over the ranks."),
+    Mpi.GATHER: (", root: i64", "Each rank's as a row, on the root."),
+    Mpi.SCATTER: (", root: i64", "This rank's row of the root's."),
+    Mpi.SENDRECV: (", dest: i64, source: i64", "That of `source`."),
 }
-for _name, _meaning in MESSAGES.items():
-    define(_name, _meaning, _MOVES, ("dtype",))
+for _name, (_more, _meaning) in MESSAGES.items():
+    _signature = f"(data, comm: i64{_more}) -> data"
+    define(_name, _signature, _meaning, _MOVES, {"dtype": str}, {"replicated": bool})
 
-define(
-    "mpi.shared_argument",
-    """(x, comm) -> x, which is the same on all `ranks`, and so is their mean. It is differentiated
-    as that mean, and costs no message otherwise.""",
-    _MOVES,
-    ("dtype", "ranks"),
-)
-define(
-    "mpi.shared_result",
-    "(x, comm) -> x: the same, for a value that only some of the ranks may go on to use.",
-    _MOVES,
-    ("dtype", "ranks"),
-)
-define("mpi.barrier", "(comm): waits for all ranks.", _OBSERVABLE)
-define("mpi.rank", "(comm) -> i64.", _OBSERVABLE)
-define("mpi.reseed", "(comm): makes the ranks draw different random numbers.", _OBSERVABLE)
+for _name, _meaning in {
+    Mpi.SHARED_ARGUMENT: """The data, which is the same on all `ranks`, and so is their mean. It
+    is differentiated as that mean, and costs no message otherwise.""",
+    Mpi.SHARED_RESULT: "The same, for a value that only some of the ranks may go on to use.",
+}.items():
+    define(_name, "(data, comm: i64) -> data", _meaning, _MOVES, {"dtype": str, "ranks": int})
+define(Mpi.BARRIER, "(comm: i64)", "Waits for all ranks.", _OBSERVABLE)
+define(Mpi.RANK, "(comm: i64) -> i64", "This process's number.", _OBSERVABLE)
+define(Mpi.RESEED, "(comm: i64)", "Makes the ranks draw different random numbers.", _OBSERVABLE)
 
 
 def couples_ranks(op: Operation) -> bool:

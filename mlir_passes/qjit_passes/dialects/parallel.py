@@ -1,13 +1,18 @@
 """The `parallel` dialect: calls that are independent, and so can share the threads."""
 
 from qjit_passes.dialects.define import define
+from qjit_passes.dialects.gradient import called
+from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.effects import COMPUTES
+from qjit_passes.ops import Parallel
 
 define(
-    "parallel.map",
-    """(operands) -> stacks: makes `count` calls, in any order, and stacks each of their results.
+    Parallel.MAP,
+    "(any*) -> any[]*",
+    """Makes `count` calls, in any order, and stacks each of their results.
     A call gets its own row of the operands at the positions `mapped`, and all of the others.
     The callee may not call Python or MPI. Each call has random numbers of its own.""",
     COMPUTES,
-    ("callee", "count", "mapped"),
+    {"callee": Symbol, "count": int, "mapped": tuple},
+    check=lambda op: None if called(op) else "names no function of the module",
 )

@@ -5,13 +5,17 @@ ones. Wires are `i64`. On a register of `order` k, which forward-mode differenti
 real and complex operands and results come 2^k times: the values, followed by their tangents.
 """
 
+import numpy as np
 from xdsl.ir import Operation
 from xdsl.irdl import irdl_attr_definition
 
-from qjit_passes.dialects.define import TYPES, define
-from qjit_passes.ir.attributes import constant_value
+from qjit_passes.dialects.define import TYPES, define, shaped
+from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.effects import ALL, COMPUTES, Effects
-from qjit_passes.ir.types import Handle
+from qjit_passes.ir.types import Handle, is_inexact, size_of
+from qjit_passes.ops import MemRef, Quantum
+from qjit_runtime.backends.interface import BACKENDS, METHODS, SHAPES, TRACES
+from qjit_runtime.gates import GATES, HEADER_WORDS, NAMES, WIDEST_MASK
 
 
 @irdl_attr_definition
@@ -29,89 +33,186 @@ _DRAWS = Effects(reads=ALL, writes=[0], allocates=ALL, observable=True)
 
 def is_read(op: Operation) -> bool:
     """Whether anything uses an op's results, other than to free them."""
-    return any(use.operation.name != "memref.dealloc" for r in op.results for use in r.uses)
+    return any(use.operation.name != MemRef.DEALLOC for r in op.results for use in r.uses)
 
 
 def _estimates(op: Operation) -> Effects:
     return _UPDATES if constant_value(op.operands[-1]) == 0 else _DRAWS
 
 
+def _jet_sizes(op: Operation) -> list[int]:
+    """How many times each real or complex operand may come."""
+    alloc = op.operands[0].owner
+    if isinstance(alloc, Operation) and alloc.name == Quantum.ALLOC:
+        return [2 ** attribute(alloc, "order", 0)]
+    return [2**order for order in range(8)]
+
+
+def _check_targets(name: str, targets: int) -> str | None:
+    fits = targets >= 0 and GATES[name].wires in (None, targets)
+    return None if fits else f"{name} needs {GATES[name].wires} wires, not {targets}"
+
+
+def _check_gate(op: Operation) -> str | None:
+    name, word = attribute(op, "gate"), attribute(op, "word", "")
+    given, controls = sum(map(is_inexact, op.operands)), len(attribute(op, "controls", ()))
+    needed, targets = GATES[name].parameters, len(op.operands) - 1 - given - controls
+    if given not in [needed * size for size in _jet_sizes(op)]:
+        return f"{name} needs {needed} parameters, not {given}"
+    if GATES[name].has_word and not (len(word) == targets and set(word) <= set("IXYZ")):
+        return f"{name} needs a word with I, X, Y or Z for each of its {targets} wires"
+    if max(controls, len(word)) > WIDEST_MASK:
+        return f"{name} may have at most {WIDEST_MASK} controls or letters"
+    return _check_targets(name, targets)
+
+
+def _check_table(op: Operation) -> str | None:
+    headers, wires = attribute(op, "headers"), attribute(op, "wires")
+    if (headers.shape[1:], headers.dtype, wires.dtype) != ((HEADER_WORDS,), np.int64, np.int64):
+        return f"needs tables of i64, with {HEADER_WORDS} words in each header"
+    if not set(headers[:, 0]) <= set(range(len(NAMES))):
+        return "has a header that names no gate"
+    if headers[:, 1:3].sum() != wires.size or (headers[:, 1:3] < 0).any():
+        return "does not have the wires that its headers count"
+    count = sum(GATES[NAMES[code]].parameters for code in headers[:, 0])
+    if count and len(op.operands) - 1 not in _jet_sizes(op):
+        return f"needs an array of {count} parameters"
+    faults = [_check_targets(NAMES[code], targets) for code, targets in headers[:, :2]]
+    return next(filter(None, faults), shaped(op.operands[1:], count))
+
+
+def _check_matrix(op: Operation) -> str | None:
+    rank = 2 if attribute(op, "shape") == "matrix" else 1
+    return shaped(op.operands[1:-1], *[2 ** size_of(op.operands[-1])] * rank)
+
+
+def _check_state(op: Operation) -> str | None:
+    alloc = op.operands[0].owner
+    qubits = attribute(alloc, "qubits") if isinstance(alloc, Operation) else None
+    return None if qubits is None else shaped(op.results, 2**qubits)
+
+
 define(
-    "quantum.alloc",
-    """(communicator?) -> register: all qubits in state 0, split over the communicator's ranks.
-    Optional: `method` and `step` of differentiation, `order`, `recorded` for backward sweeps, and
-    the peephole `passes` to run on its gates.""",
+    Quantum.ALLOC,
+    "(communicator: i64?) -> register",
+    """All qubits in state 0, split over the communicator's ranks. `method`, `step`, `order` and
+    `recorded` are for derivatives, and `passes` names the circuit passes to run on its gates. The
+    `backend` is by default the state vector, and `trace` says what to keep of the circuit.""",
     COMPUTES,
-    ("qubits",),
+    {"qubits": int},
+    {
+        "method": METHODS,
+        "step": float,
+        "order": int,
+        "recorded": bool,
+        "passes": str,
+        "backend": BACKENDS,
+        "trace": TRACES,
+    },
+    lambda op: "needs a number of qubits" if attribute(op, "qubits") < 0 else None,
 )
-define("quantum.release", "(register): frees it.", Effects(frees=[0]))
+define(Quantum.RELEASE, "(register)", "Frees it.", Effects(frees=[0]))
+
+GATE_OPS = (Quantum.GATE, Quantum.GATES, Quantum.MATRIX)
+SCOPES = (Quantum.CONTROL, Quantum.END_CONTROL, Quantum.ADJOINT, Quantum.END_ADJOINT)
 
 # Gates. One that is marked `active` has a `quantum.gradient` in the backward sweep.
 define(
-    "quantum.gate",
-    """(register, parameters..., wires...): one of the simulator's gates. Optional: `adjoint`, a
-    Pauli `word`, and `controls`, the values that the first wires must have.""",
+    Quantum.GATE,
+    "(register, parameters: f64*, wires: i64*)",
+    "One of `GATES`. `controls` are the values that the first wires must have.",
     _UPDATES,
-    ("gate",),
+    {"gate": GATES},
+    {"adjoint": bool, "word": str, "controls": tuple, "active": bool},
+    _check_gate,
 )
 define(
-    "quantum.gates",
-    "(register, parameters): a table of gates on fixed wires, with their parameters in a row.",
+    Quantum.GATES,
+    "(register, parameters: f64[]*)",
+    "A table of gates on fixed wires, with their parameters in a row.",
     _UPDATES,
-    ("headers", "wires"),
+    {"headers": np.ndarray, "wires": np.ndarray},
+    {"active": bool},
+    _check_table,
 )
 define(
-    "quantum.matrix",
-    """(register, entries, wires): by `shape`, applies a "matrix" or a "diagonal", or prepares a
-    "state" on wires that are in state 0. Error messages call it `what`.""",
+    Quantum.MATRIX,
+    "(register, entries: c128[]+, wires: i64[])",
+    """By `shape`, applies a "matrix" or a "diagonal", or prepares a "state" on wires that are in
+    state 0. Error messages call it `what`.""",
     _UPDATES,
-    ("shape", "what"),
+    {"shape": SHAPES, "what": str},
+    {"active": bool},
+    _check_matrix,
 )
-define("quantum.control", "(register, wires, values): controls the gates that follow.", _UPDATES)
-define("quantum.end_control", "(register): ends the innermost `control`.", _UPDATES)
-define("quantum.adjoint", "(register): inverts the sequence of gates that follows.", _UPDATES)
-define("quantum.end_adjoint", "(register): ends the innermost `adjoint`.", _UPDATES)
+define(
+    Quantum.CONTROL,
+    "(register, wires: i64[], values: i64[])",
+    "Controls the gates that follow.",
+    _UPDATES,
+    check=lambda op: shaped(op.operands[2:], size_of(op.operands[1])),
+)
+define(Quantum.END_CONTROL, "(register)", "Ends the innermost `control`.", _UPDATES)
+define(Quantum.ADJOINT, "(register)", "Inverts the sequence of gates that follows.", _UPDATES)
+define(Quantum.END_ADJOINT, "(register)", "Ends the innermost `adjoint`.", _UPDATES)
 
-# Measurements, which leave the state as it is. With 0 shots they are exact.
+# Readouts, which leave the state as it is. With 0 shots they are exact.
+READOUTS = (Quantum.PAULIS, Quantum.PROBS, Quantum.DENSITY_MATRIX, Quantum.STATE)
+"""Those that have derivatives."""
+
 define(
-    "quantum.paulis",
-    "(register, wires, words, shots) -> the expectation value of each Pauli word.",
+    Quantum.PAULIS,
+    "(register, wires: i64[], words: i64[], shots: i64) -> f64[]+",
+    "The expectation value of each Pauli word, which is an X and a Z mask.",
     _estimates,
+    check=lambda op: shaped(op.operands[2:3], size_of(op.results[0]), 2),
 )
-define("quantum.probs", "(register, wires, shots) -> the probability of each outcome.", _estimates)
-define("quantum.density_matrix", "(register, wires) -> the state of those wires.", _UPDATES)
-define("quantum.state", "(register) -> the amplitudes.", _UPDATES)
 define(
-    "quantum.sample",
-    """(register, wires, shots) -> outcomes, of which only the first `shots` are defined. They are
-    an error in what is differentiated, unless marked `constant`.""",
+    Quantum.PROBS,
+    "(register, wires: i64[], shots: i64) -> f64[]+",
+    "The probability of each outcome.",
+    _estimates,
+    check=lambda op: shaped(op.results, 2 ** size_of(op.operands[1])),
+)
+define(
+    Quantum.DENSITY_MATRIX,
+    "(register, wires: i64[]) -> c128[]+",
+    "The state of those wires.",
+    _UPDATES,
+    check=lambda op: shaped(op.results, *[2 ** size_of(op.operands[1])] * 2),
+)
+define(Quantum.STATE, "(register) -> c128[]+", "The amplitudes.", _UPDATES, check=_check_state)
+define(
+    Quantum.SAMPLE,
+    "(register, wires: i64[], shots: i64) -> i64[]",
+    """Outcomes, of which only the first `shots` are defined. They are an error in what is
+    differentiated, unless marked `constant`.""",
     _DRAWS,
+    allows={"constant": bool},
 )
 define(
-    "quantum.sampled",
-    "(values): another device's samples depend on these, so they must have no derivative.",
+    Quantum.SAMPLED,
+    "(data*)",
+    "Another device's samples depend on these, so they must have no derivative.",
     Effects(reads=ALL, observable=True),
 )
+define(Quantum.TRACE, "(register) -> i64", "The address of its `Trace` so far.", _DRAWS)
 
 # Mid-circuit measurement.
 define(
-    "quantum.measure",
-    """(register, wire, outcome?) -> i64: collapses a wire. `postselect` is as the simulator takes
-    it, and an outcome overrides that.""",
+    Quantum.MEASURE,
+    "(register, wire: i64, outcome: i64?) -> i64",
+    "Collapses a wire. `postselect` is as the back ends take it, and an outcome overrides that.",
     _DRAWS,
-    ("reset", "postselect"),
+    {"reset": bool, "postselect": int},
 )
-define(
-    "quantum.split",
-    "(register, shots): from now on, `measure` follows one branch of outcomes after another.",
-    _DRAWS,
-)
-define("quantum.weight", "(register) -> f64: the branch's probability, or its shots.", _UPDATES)
-define("quantum.next", "(register) -> i64: starts the next branch; 0 if there is none.", _UPDATES)
-define("quantum.uniform", "(register) -> f64: a random number, to shuffle shots with.", _DRAWS)
+define(Quantum.SPLIT, "(register, shots: i64)", "`measure` now follows every branch.", _DRAWS)
+define(Quantum.WEIGHT, "(register) -> f64", "The branch's probability, or its shots.", _UPDATES)
+define(Quantum.NEXT, "(register) -> i64", "Starts the next branch; 0 if there is none.", _UPDATES)
+define(Quantum.UNIFORM, "(register) -> f64", "A random number, to shuffle shots with.", _DRAWS)
 
 # The backward sweep.
-define("quantum.park", "(register): it waits for its sweep, and may drop its state.", _UPDATES)
-define("quantum.reverse", "(register): starts a sweep from the last measurement.", _UPDATES)
-define("quantum.seed", "(register, cotangent if any): undoes a measurement.", _UPDATES)
-define("quantum.gradient", "(register) -> the derivatives of an active op's parameters.", _UPDATES)
+define(Quantum.PARK, "(register)", "It waits for its sweep, and may drop its state.", _UPDATES)
+define(Quantum.REVERSE, "(register)", "Starts a sweep from the last readout.", _UPDATES)
+define(Quantum.SEED, "(register, cotangent: number[]*)", "Undoes a readout.", _UPDATES)
+define(Quantum.GRADIENT, "(register) -> number[]+", "That of an active op's parameters.", _UPDATES)

@@ -5,6 +5,7 @@ from xdsl.ir import Operation
 from qjit_passes.dialects.define import define
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.effects import ALL, COMPUTES, PURE, Effects
+from qjit_passes.ops import Runtime
 
 
 def _call(op: Operation) -> Effects:
@@ -12,36 +13,41 @@ def _call(op: Operation) -> Effects:
 
 
 define(
-    "runtime.call",
-    """(operands) -> results: calls the native `symbol(context, operands..., results...)`.
-    A scalar operand goes by value, a complex one or an array by address; every result is written
-    through an address. With a `what` attribute, the last argument is the site for error messages.
-    Optional: `observable`.""",
+    Runtime.CALL,
+    "(any*) -> any*",
+    """Calls the native `symbol(context, operands..., results...)`. A scalar operand goes by value,
+    a complex one or an array by address; every result is written through an address. With a `what`
+    attribute, the last argument is the site for error messages.""",
     _call,
-    ("symbol",),
+    {"symbol": str},
+    {"what": str, "observable": bool},
 )
 define(
-    "runtime.callback",
-    """(operands) -> results: calls the program's Python callback number `index`, which error
-    messages call `what`. Optional: `observable`.""",
+    Runtime.CALLBACK,
+    "(data*) -> data*",
+    "Calls the program's Python callback number `index`, which error messages call `what`.",
     _call,
-    ("index", "what"),
+    {"index": int, "what": str},
+    {"observable": bool},
 )
-define("runtime.math", "(scalars) -> float: the pure C function `symbol`.", PURE, ("symbol",))
-define("runtime.estimate_rsqrt", "(float) -> float: the x86 estimate of 1/sqrt.", PURE)
+define(Runtime.MATH, "(number*) -> number", "The pure C function `symbol`.", PURE, {"symbol": str})
+define(Runtime.ESTIMATE_RSQRT, "(number) -> number", "1/sqrt, in IR that was saved.", PURE)
 define(
-    "runtime.assert",
-    "(i1): stops the call with the message `what` unless the operand is true.",
+    Runtime.ASSERT,
+    "(i1)",
+    "Stops the call with the message `what` unless the operand is true.",
     Effects(observable=True),
-    ("what",),
+    {"what": str},
 )
 define(
-    "runtime.lapack",
-    """(arrays) -> arrays: calls a Fortran `routine` once for each index of the arrays' first axis.
+    Runtime.LAPACK,
+    "(number[]*) -> number[]*",
+    """Calls a Fortran `routine` once for each index of the arrays' first axis.
     `arguments` has a word for each of its arguments: a letter; an integer; `read`, the next
     operand; `result`, the next result, zeroed; `update`, the next result, which starts as a copy of
     the next operand; `scratch:BYTES`; or `work:DTYPE`, a workspace and its length, as the routine
-    asks. Optional: `largest`, a bound on those lengths.""",
+    asks. `largest` is a bound on those lengths.""",
     COMPUTES,
-    ("routine", "arguments"),
+    {"routine": str, "arguments": str},
+    {"largest": int},
 )

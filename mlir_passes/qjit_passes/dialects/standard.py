@@ -5,6 +5,7 @@ from xdsl.ir import Operation
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.effects import ALL, COMPUTES, EFFECTS, PURE, Effects
 from qjit_passes.ir.types import is_handle
+from qjit_passes.ops import Func, Linalg, Llvm, MemRef, Scf, Tensor
 
 _SCALAR_OPS = {
     "arith": """constant addi subi muli divsi divui remsi remui minsi maxsi minui maxui andi ori
@@ -49,31 +50,31 @@ EFFECTS.update(
 EFFECTS.update(
     {
         "builtin.module": PURE,
-        "func.func": PURE,
-        "func.call": call_effects,
-        "func.return": PURE,
+        Func.FUNC: PURE,
+        Func.CALL: call_effects,
+        Func.RETURN: PURE,
         # How memory passes through regions is told by `ir.control.flows`.
-        "scf.if": PURE,
-        "scf.for": PURE,
-        "scf.while": PURE,
-        "scf.condition": PURE,
-        "scf.yield": PURE,
-        "linalg.generic": _generic,
-        "linalg.index": PURE,
-        "linalg.yield": PURE,
-        "tensor.empty": COMPUTES,
-        "tensor.from_elements": COMPUTES,
-        "tensor.extract": Effects(reads=[0]),
-        "tensor.insert": Effects(reads=[1], writes=[1], aliases={0: 1}),
-        "tensor.insert_slice": Effects(reads=[0, 1], writes=[1], aliases={0: 1}),
-        "tensor.reshape": Effects(aliases={0: 0}),
-        "memref.alloc": COMPUTES,
-        "memref.dealloc": Effects(frees=[0]),
-        "memref.load": Effects(reads=[0]),
-        "memref.store": Effects(writes=[1]),
-        "memref.copy": Effects(reads=[0], writes=[1]),
-        "memref.extract_aligned_pointer_as_index": PURE,
-        "llvm.ptrtoint": PURE,
-        "llvm.inttoptr": PURE,
+        Scf.IF: PURE,
+        Scf.FOR: PURE,
+        Scf.WHILE: PURE,
+        Scf.CONDITION: PURE,
+        Scf.YIELD: PURE,
+        Linalg.GENERIC: _generic,
+        Linalg.INDEX: PURE,
+        Linalg.YIELD: PURE,
+        Tensor.EMPTY: COMPUTES,
+        Tensor.FROM_ELEMENTS: COMPUTES,
+        Tensor.EXTRACT: Effects(reads=[0]),
+        Tensor.INSERT: Effects(reads=[1], writes=[1], aliases={0: 1}),
+        Tensor.INSERT_SLICE: Effects(reads=[0, 1], writes=[1], aliases={0: 1}),
+        Tensor.RESHAPE: Effects(aliases={0: 0}),
+        MemRef.ALLOC: COMPUTES,
+        MemRef.DEALLOC: Effects(frees=[0]),
+        MemRef.LOAD: Effects(reads=[0]),
+        MemRef.STORE: Effects(writes=[1]),
+        MemRef.COPY: Effects(reads=[0], writes=[1]),
+        MemRef.EXTRACT_ALIGNED_POINTER_AS_INDEX: PURE,
+        Llvm.PTRTOINT: PURE,
+        Llvm.INTTOPTR: PURE,
     }
 )

@@ -8,6 +8,7 @@ from xdsl.irdl import irdl_attr_definition
 from qjit_passes.dialects.define import TYPES, define
 from qjit_passes.ir.effects import COMPUTES, Effects
 from qjit_passes.ir.types import Handle
+from qjit_passes.ops import Tape
 
 
 @irdl_attr_definition
@@ -21,26 +22,25 @@ TAPE = TapeType()
 _UPDATES = Effects(reads=[0], writes=[0])
 _HOLDS = Effects(reads=[0], writes=[0], escapes=slice(1, None))
 
-define("tape.new", "() -> tape: an empty one.", COMPUTES)
-define("tape.free", "(tape): frees it and everything that it holds.", Effects(frees=[0]))
-define("tape.push", "(tape, values...): of a buffer, only the address.", _HOLDS, ("slot",))
+define(Tape.NEW, "() -> tape", "An empty one.", COMPUTES)
+define(Tape.FREE, "(tape)", "Frees it and everything that it holds.", Effects(frees=[0]))
+define(Tape.PUSH, "(tape, any*)", "Of a buffer, only the address.", _HOLDS, {"slot": int})
 define(
-    "tape.pop",
-    """(tape) -> values: those of the push with the same slot. Optional: `forwards`, to read the
-    record after the tape's position instead of the one before it.""",
+    Tape.POP,
+    "(tape) -> any*",
+    """The values of the push with the same slot. With `forwards` it reads the record after the
+    tape's position instead of the one before it.""",
     _UPDATES,
-    ("slot",),
+    {"slot": int},
+    {"forwards": bool},
 )
-define("tape.position", "(tape) -> index: how much has been pushed.", Effects(reads=[0]))
-define("tape.rewind", "(tape, position): goes back there, to read again.", _UPDATES)
+define(Tape.POSITION, "(tape) -> i64", "How much has been pushed.", Effects(reads=[0]))
+define(Tape.REWIND, "(tape, position: i64)", "Goes back there, to read again.", _UPDATES)
 define(
-    "tape.copy",
-    "(tape, buffer) -> buffer: a read-only copy that belongs to the tape.",
+    Tape.COPY,
+    "(tape, buffer) -> buffer",
+    "A read-only copy that belongs to the tape.",
     Effects(reads=[0, 1], writes=[0]),
 )
-define("tape.keep", "(tape, buffer or handle): the tape will free it.", _HOLDS)
-define(
-    "tape.share",
-    "(tape, buffer): the tape becomes one more owner, and the last owner's free is the real one.",
-    _HOLDS,
-)
+define(Tape.KEEP, "(tape, memory)", "The tape will free it.", _HOLDS)
+define(Tape.SHARE, "(tape, buffer)", "Adds the tape to its owners; the last one frees it.", _HOLDS)

@@ -10,9 +10,10 @@ from xdsl.dialects.builtin import BytesAttr, DenseArrayBase, FloatAttr, IntAttr,
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from qjit_passes.ir.types import I1, I64, dtype_of, kind_of, real_type, shape_of
+from qjit_passes.ops import Arith, Complex, Memory
 from qjit_runtime.errors import CompileError
 
-CONSTANT_OPS = frozenset({"arith.constant", "complex.constant", "memory.constant"})
+CONSTANT_OPS = frozenset({Arith.CONSTANT, Complex.CONSTANT, Memory.CONSTANT})
 
 
 class Symbol(str):
@@ -98,7 +99,7 @@ def constant_value(value: SSAValue) -> Any:
     if type(value) is not OpResult or value.op.name not in CONSTANT_OPS:
         return None
     found = attribute(value.op, "value")
-    return complex(*found) if value.op.name == "complex.constant" else found
+    return complex(*found) if value.op.name == Complex.CONSTANT else found
 
 
 class Line(NamedTuple):

@@ -20,6 +20,7 @@ from qjit_passes.ir.attributes import (
     to_attribute,
 )
 from qjit_passes.ir.types import I1, I32, I64, INDEX, element_of, is_buffer, shape_of
+from qjit_passes.ops import Arith, Complex, Func, Memory, MemRef, Scf, Tensor
 
 Values = Sequence[SSAValue]
 
@@ -140,7 +141,7 @@ class Builder:
         return found
 
     def constant(self, number: Any, type: Attribute) -> SSAValue:
-        name = "complex.constant" if types.kind_of(type) == "complex" else "arith.constant"
+        name = Complex.CONSTANT if types.kind_of(type) == "complex" else Arith.CONSTANT
         return self._pooled(
             (repr(number), type),  # by text, which tells 0.0 from -0.0 and equates NaNs
             lambda: self.value(name, (), type, value=scalar_attribute(number, type)),
@@ -153,14 +154,12 @@ class Builder:
         if value.type == INDEX:
             return value
         known = constant_value(value)
-        return (
-            self.value("arith.index_cast", [value], INDEX) if known is None else self.index(known)
-        )
+        return self.value(Arith.INDEX_CAST, [value], INDEX) if known is None else self.index(known)
 
     def array(self, data: np.ndarray) -> SSAValue:
         """A constant array."""
         type = self.array_type(data.shape, types.element_type(data.dtype))
-        name = "memory.constant" if self.on_buffers else "arith.constant"
+        name = Memory.CONSTANT if self.on_buffers else Arith.CONSTANT
         value = array_attribute(data, type)
         return self._pooled(value, lambda: self.value(name, (), type, value=value))
 
@@ -168,7 +167,7 @@ class Builder:
         """A scalar zero, or a read-only buffer of zeros."""
         if not is_buffer(type):
             return self.constant(0, type)
-        return self._pooled(type, lambda: self.value("memory.zeros", (), type))
+        return self._pooled(type, lambda: self.value(Memory.ZEROS, (), type))
 
     # Arrays
 
@@ -179,13 +178,13 @@ class Builder:
         """An array whose contents are undefined."""
         type = self.array_type(shape, element)
         if self.on_buffers:
-            return self.value("memref.alloc", (), type, operandSegmentSizes=segments(0, 0))
-        return self.value("tensor.empty", (), type)
+            return self.value(MemRef.ALLOC, (), type, operandSegmentSizes=segments(0, 0))
+        return self.value(Tensor.EMPTY, (), type)
 
     def from_elements(self, elements: Values, shape: Sequence[int]) -> SSAValue:
         element = elements[0].type
         if not self.on_buffers:
-            return self.value("tensor.from_elements", elements, self.array_type(shape, element))
+            return self.value(Tensor.FROM_ELEMENTS, elements, self.array_type(shape, element))
         buffer = self.empty(shape, element)
         for value, position in zip(elements, np.ndindex(*shape), strict=True):
             self.store(value, buffer, position)
@@ -193,7 +192,7 @@ class Builder:
 
     def load(self, array: SSAValue, indices: Sequence[int | SSAValue]) -> SSAValue:
         """One element. The indices must be in range."""
-        name = "memref.load" if is_buffer(array) else "tensor.extract"
+        name = MemRef.LOAD if is_buffer(array) else Tensor.EXTRACT
         return self.value(name, [array, *map(self.index, indices)], element_of(array))
 
     def store(
@@ -202,8 +201,8 @@ class Builder:
         """The array with one element replaced. The indices must be in range."""
         operands = [value, array, *map(self.index, indices)]
         if not is_buffer(array):
-            return self.value("tensor.insert", operands, array.type)
-        self.op("memref.store", operands)
+            return self.value(Tensor.INSERT, operands, array.type)
+        self.op(MemRef.STORE, operands)
         return array
 
     def write_slice(
@@ -218,10 +217,10 @@ class Builder:
         operands = [source, array, *map(self.index, offsets)]
         steps = (1,) * rank if strides is None else tuple(strides)
         if is_buffer(array):
-            self.op("memory.write_slice", operands, strides=steps)
+            self.op(Memory.WRITE_SLICE, operands, strides=steps)
             return array
         return self.value(
-            "tensor.insert_slice",
+            Tensor.INSERT_SLICE,
             operands,
             array.type,
             static_offsets=(DYNAMIC_INDEX,) * rank,
@@ -244,8 +243,8 @@ class Builder:
             return array
         type = types.with_shape(array, shape)
         if is_buffer(array):
-            return self.value("memory.reshape", [array], type)
-        return self.value("tensor.reshape", [array, self.array(np.array(shape, np.int64))], type)
+            return self.value(Memory.RESHAPE, [array], type)
+        return self.value(Tensor.RESHAPE, [array, self.array(np.array(shape, np.int64))], type)
 
     def like(self, value: SSAValue, model: SSAValue) -> SSAValue:
         """A value in the shape of another one, which has the same elements."""
@@ -254,13 +253,13 @@ class Builder:
     def copy(self, buffer: SSAValue) -> SSAValue:
         """A new buffer with the same contents."""
         fresh = self.empty(shape_of(buffer), element_of(buffer))
-        self.op("memref.copy", [buffer, fresh])
+        self.op(MemRef.COPY, [buffer, fresh])
         return fresh
 
     # Control flow
 
     def region(
-        self, arguments: Sequence[Attribute], body: Callable[..., Values], end: str = "scf.yield"
+        self, arguments: Sequence[Attribute], body: Callable[..., Values], end: str = Scf.YIELD
     ) -> Block:
         """A block that yields what `body` returns for the block's arguments."""
         block = Block(arg_types=arguments)
@@ -273,13 +272,13 @@ class Builder:
     ) -> Values:
         blocks = [self.region((), then), self.region((), otherwise)]
         assert blocks[0].last_op is not None
-        return self.op("scf.if", [condition], blocks[0].last_op.operand_types, blocks).results
+        return self.op(Scf.IF, [condition], blocks[0].last_op.operand_types, blocks).results
 
     def loop(self, count: int | SSAValue, inits: Values, body: Callable[..., Values]) -> Values:
         """Runs `carried = body(i, *carried)` for the `index` i from 0 up to `count`."""
         bounds = [self.index(0), self.index(count), self.index(1)]
         block = self.region([INDEX, *types_of(inits)], body)
-        return self.op("scf.for", [*bounds, *inits], types_of(inits), [block]).results
+        return self.op(Scf.FOR, [*bounds, *inits], types_of(inits), [block]).results
 
     def while_loop(self, first: SSAValue, inits: Values, body: Callable[..., Values]) -> Values:
         """Runs `go_on, *carried = body(*carried)` while `go_on`, which starts as `first`."""
@@ -289,13 +288,13 @@ class Builder:
     def while_op(self, inits: Values, body: Block) -> Operation:
         """The one form of `scf.while` that we use: its first carried value is its condition."""
         carried = types_of(inits)
-        test = self.region(carried, lambda *values: [values[0], *values], "scf.condition")
-        return self.op("scf.while", inits, carried, [test, body])
+        test = self.region(carried, lambda *values: [values[0], *values], Scf.CONDITION)
+        return self.op(Scf.WHILE, inits, carried, [test, body])
 
     def call(self, callee: FuncOp, operands: Values) -> Values:
         results, name = callee.function_type.outputs.data, Symbol(callee.sym_name.data)
         updates = callee.attributes.get("updates")
-        return self.op("func.call", operands, results, callee=name, updates=updates).results
+        return self.op(Func.CALL, operands, results, callee=name, updates=updates).results
 
     def i64(self, value: int | SSAValue) -> SSAValue:
         """An `i64` from a Python int, an `index` or a signed integer."""
@@ -303,6 +302,4 @@ class Builder:
             return self.constant(value, I64)
         if value.type == I64:
             return value
-        return self.value(
-            "arith.index_cast" if value.type == INDEX else "arith.extsi", [value], I64
-        )
+        return self.value(Arith.INDEX_CAST if value.type == INDEX else Arith.EXTSI, [value], I64)

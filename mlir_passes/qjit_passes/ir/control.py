@@ -13,9 +13,10 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from qjit_passes.ir.attributes import constant_value, error_at
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.module import append_argument, append_result, erase, terminator, walk
+from qjit_passes.ops import Scf
 
-LOOPS = frozenset({"scf.for", "scf.while"})
-CONTROL_FLOW = LOOPS | {"scf.if"}
+LOOPS = frozenset({Scf.FOR, Scf.WHILE})
+CONTROL_FLOW = LOOPS | {Scf.IF}
 
 
 class Slot(NamedTuple):
@@ -27,7 +28,7 @@ class Slot(NamedTuple):
 
 def blocks_of(op: Operation) -> list[Block]:
     """The blocks that hold the work of an op with regions: a loop's body, or both branches."""
-    if op.name == "scf.while":
+    if op.name == Scf.WHILE:
         test = op.regions[0].block
         if not test.args or tuple(terminator(test).operands) != (test.args[0], *test.args):
             raise error_at(op, "An scf.while must test its first argument and pass all of them on")
@@ -45,7 +46,7 @@ def first_slot(loop: Operation) -> int:
 
 def trip_count(loop: Operation) -> int | None:
     """How often a loop's body runs, if that is known."""
-    if loop.name != "scf.for":
+    if loop.name != Scf.FOR:
         return None
     start, stop, step = map(constant_value, loop.operands[:3])
     if None in (start, stop, step) or step <= 0:
@@ -69,7 +70,7 @@ def flows(op: Operation) -> list[tuple[SSAValue, SSAValue]]:
             for source in (slot.init, slot.yielded)
             for target in (slot.argument, slot.result)
         ]
-    if op.name == "scf.if":
+    if op.name == Scf.IF:
         ends = [terminator(block).operands for block in blocks_of(op)]
         return [pair for end in ends for pair in zip(end, op.results, strict=True)]
     return []
@@ -106,7 +107,7 @@ def widen(op: Operation, value: SSAValue) -> SSAValue:
     `value` is the slot's initial value, and what every block yields until `set_yield` is called.
     """
     blocks = blocks_of(op)
-    if op.name == "scf.while":
+    if op.name == Scf.WHILE:
         test = terminator(op.regions[0].block)
         test.operands = [*test.operands, append_argument(op.regions[0].block, value.type)]
     if op.name in LOOPS:
@@ -154,11 +155,11 @@ def rebuild(
     if op.name in LOOPS:
         start = first_slot(op)
         operands[start:] = [*(operands[start + i] for i in kept), *inits]
-        arguments = blocks[0].args[op.name == "scf.for" :]
+        arguments = blocks[0].args[op.name == Scf.FOR :]
         for i in dropped:
             blocks[0].erase_arg(arguments[i], safe_erase=False)
     with b.before(op):
-        if op.name == "scf.while":
+        if op.name == Scf.WHILE:
             new = b.while_op(operands, blocks[0])
         else:
             new = b.op(op.name, operands, types_of(terminator(blocks[0]).operands), blocks)

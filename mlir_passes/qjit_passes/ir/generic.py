@@ -19,6 +19,7 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, Affine
 from qjit_passes.ir.attributes import attribute, error_at
 from qjit_passes.ir.builder import Builder, Values, segments, types_of
 from qjit_passes.ir.types import I1, INDEX, Shape, element_of, is_array, shape_of
+from qjit_passes.ops import Arith, Complex, Linalg
 
 Access = tuple[int | None, ...]
 
@@ -26,7 +27,7 @@ LARGE_CONTRACTION = 2048
 """From this many multiplications on, BLAS is faster than loops in line."""
 
 _UNUSED_FLAGS = ("fastmath", "overflowFlags")
-_SUMS_OF_PRODUCTS = {("arith.mulf", "arith.addf"), ("complex.mul", "complex.add")}
+_SUMS_OF_PRODUCTS = {(Arith.MULF, Arith.ADDF), (Complex.MUL, Complex.ADD)}
 
 
 class Operand(NamedTuple):
@@ -156,7 +157,7 @@ def assemble(
     operands = [*inputs, *outputs]
     written = [operand.array for operand in outputs]
     op = b.op(
-        "linalg.generic",
+        Linalg.GENERIC,
         [operand.array for operand in operands],
         [] if b.on_buffers else types_of(written),
         [body],
@@ -174,12 +175,12 @@ def generic(
 ) -> Values:
     """Runs `new_outputs = body(*inputs, *old_outputs)` on elements. Returns the updated outputs."""
     elements = [element_of(operand.array) for operand in (*inputs, *outputs)]
-    return assemble(b, tuple(domain), inputs, outputs, b.region(elements, body, "linalg.yield"))
+    return assemble(b, tuple(domain), inputs, outputs, b.region(elements, body, Linalg.YIELD))
 
 
 def position(b: Builder, dimension: int) -> SSAValue:
     """Inside a body: the `index` along one dimension of the domain."""
-    return b.value("linalg.index", (), INDEX, dim=dimension)
+    return b.value(Linalg.INDEX, (), INDEX, dim=dimension)
 
 
 def tabulate(
@@ -192,7 +193,7 @@ def tabulate(
     block = Block(arg_types=[element_of(operand.array) for operand in inputs])
     with b.inside(block):
         result = element(*block.args)
-        b.op("linalg.yield", [result])
+        b.op(Linalg.YIELD, [result])
     block.insert_arg(result.type, len(inputs))
     return assemble(b, tuple(shape), inputs, [whole(b.empty(shape, result.type))], block)[0]
 
@@ -235,7 +236,7 @@ def read_slice(
             return starts[axis]
         step = position(b, axis)
         if strides is not None and strides[axis] != 1:
-            step = b.value("arith.muli", [step, b.index(strides[axis])])
-        return b.value("arith.addi", [step, starts[axis]])
+            step = b.value(Arith.MULI, [step, b.index(strides[axis])])
+        return b.value(Arith.ADDI, [step, starts[axis]])
 
     return tabulate(b, shape, [], lambda: b.load(array, [index(a) for a in range(len(shape))]))

@@ -12,6 +12,7 @@ from qjit_passes.ir.attributes import attribute, error_at, symbols
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.effects import effects_of
 from qjit_passes.ir.graphs import reachable
+from qjit_passes.ops import Func, Parallel
 
 
 def walk(block: Block) -> list[Operation]:
@@ -82,7 +83,7 @@ def retype(function: FuncOp) -> None:
 
 def is_call(op: Operation) -> bool:
     """Whether an op runs its callee as it is. One of the `gradient` dialect runs a derivative."""
-    return op.name in ("func.call", "parallel.map")
+    return op.name in (Func.CALL, Parallel.MAP)
 
 
 def updates_of(op: Operation) -> tuple[int, ...]:
@@ -142,7 +143,7 @@ class Functions:
         function = self._register(FuncOp.create(regions=[Region(block)]), name, public)
         builder = Builder(function, on_buffers)
         try:
-            builder.op("func.return", body(builder, *block.args))
+            builder.op(Func.RETURN, body(builder, *block.args))
         except BaseException:
             self.remove(function)
             raise

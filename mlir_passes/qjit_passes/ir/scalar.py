@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.types import I1, kind_of, real_type
+from qjit_passes.ops import Arith, Complex, Math
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -16,17 +17,17 @@ FLOAT_PREDICATES = (
 )
 
 _ARITHMETIC = {
-    "add": {"int": "arith.addi", "float": "arith.addf", "complex": "complex.add"},
-    "sub": {"int": "arith.subi", "float": "arith.subf", "complex": "complex.sub"},
-    "mul": {"int": "arith.muli", "float": "arith.mulf", "complex": "complex.mul"},
-    "div": {"int": "arith.divsi", "float": "arith.divf", "complex": "complex.div"},
-    "neg": {"float": "arith.negf", "complex": "complex.neg"},
-    "min": {"int": "arith.minsi", "float": "arith.minimumf"},
-    "max": {"int": "arith.maxsi", "float": "arith.maximumf"},
-    "pow": {"float": "math.powf", "complex": "complex.pow"},
-    "and": {"int": "arith.andi"},
-    "or": {"int": "arith.ori"},
-    "xor": {"int": "arith.xori"},
+    "add": {"int": Arith.ADDI, "float": Arith.ADDF, "complex": Complex.ADD},
+    "sub": {"int": Arith.SUBI, "float": Arith.SUBF, "complex": Complex.SUB},
+    "mul": {"int": Arith.MULI, "float": Arith.MULF, "complex": Complex.MUL},
+    "div": {"int": Arith.DIVSI, "float": Arith.DIVF, "complex": Complex.DIV},
+    "neg": {"float": Arith.NEGF, "complex": Complex.NEG},
+    "min": {"int": Arith.MINSI, "float": Arith.MINIMUMF},
+    "max": {"int": Arith.MAXSI, "float": Arith.MAXIMUMF},
+    "pow": {"float": Math.POWF, "complex": Complex.POW},
+    "and": {"int": Arith.ANDI},
+    "or": {"int": Arith.ORI},
+    "xor": {"int": Arith.XORI},
 }
 
 
@@ -71,9 +72,9 @@ class Scalar:
         """A comparison by its MLIR name, such as "slt" or "une"."""
         if kind_of(self.value) == "int":
             return self.op(
-                "arith.cmpi", other, type=I1, predicate=INTEGER_PREDICATES.index(predicate)
+                Arith.CMPI, other, type=I1, predicate=INTEGER_PREDICATES.index(predicate)
             )
-        return self.op("arith.cmpf", other, type=I1, predicate=FLOAT_PREDICATES.index(predicate))
+        return self.op(Arith.CMPF, other, type=I1, predicate=FLOAT_PREDICATES.index(predicate))
 
     def _order(self, relation: str, other: Any) -> Scalar:
         return self.compare(("s" if kind_of(self.value) == "int" else "o") + relation, other)
@@ -88,19 +89,19 @@ class Scalar:
     def select(self, then: Any, otherwise: Any) -> Scalar:
         """`then if self else otherwise`; one of the two may be a Python number."""
         typed = self.like(then if isinstance(then, Scalar | SSAValue) else otherwise)
-        return self.op("arith.select", typed.like(then), typed.like(otherwise), type=typed.type)
+        return self.op(Arith.SELECT, typed.like(then), typed.like(otherwise), type=typed.type)
 
     @property
     def real(self) -> Scalar:
-        return self.op("complex.re", type=real_type(self.type))
+        return self.op(Complex.RE, type=real_type(self.type))
 
     @property
     def imag(self) -> Scalar:
-        return self.op("complex.im", type=real_type(self.type))
+        return self.op(Complex.IM, type=real_type(self.type))
 
     def complex(self, imag: Any, type: Attribute) -> Scalar:
         """The complex number with this real part."""
-        return self.op("complex.create", imag, type=type)
+        return self.op(Complex.CREATE, imag, type=type)
 
     def __add__(self, other: Any) -> Scalar:
         return self.apply("add", other)

@@ -146,3 +146,11 @@ def real_type(element: Attribute) -> Attribute:
 def with_shape(x: SSAValue | Attribute, shape: Sequence[int]) -> Attribute:
     """The same sort of array, tensor or buffer, with another shape."""
     return (memref_type if is_buffer(x) else tensor_type)(tuple(shape), element_of(x))
+
+
+def is_supported(x: SSAValue | Attribute) -> bool:
+    """Whether it is one of the types that this file describes."""
+    shape, element = shape_of(x), element_of(x)
+    if is_array(x) and (min(shape, default=0) < 0 or _type(x) != with_shape(x, shape)):
+        return False  # it has a size that is not known, or a layout
+    return element in _DTYPES or is_handle(element) or is_pointer(element)

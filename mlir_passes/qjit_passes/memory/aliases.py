@@ -20,11 +20,12 @@ from qjit_passes.ir.effects import allocated_by, effects_of
 from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import terminator
 from qjit_passes.ir.types import is_mutable
+from qjit_passes.ops import Memory
 
 
 def base_of(value: SSAValue) -> SSAValue:
     """A buffer as it was before any reshaping; any other value is its own base."""
-    while type(value) is OpResult and value.op.name == "memory.reshape":
+    while type(value) is OpResult and value.op.name == Memory.RESHAPE:
         value = value.op.operands[0]
     return value
 

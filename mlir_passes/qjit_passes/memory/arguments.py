@@ -18,11 +18,12 @@ from qjit_passes.ir.module import Functions, is_public, terminator, walk
 from qjit_passes.ir.types import is_buffer, is_tensor
 from qjit_passes.memory.aliases import base_of
 from qjit_passes.memory.in_place import Copies, needed_copies
+from qjit_passes.ops import Func
 
 
 def only_called(functions: Functions) -> set[FuncOp]:
     """The functions whose convention is ours to choose: only plain calls name them."""
-    others = (op for op in walk(functions.module.body.block) if op.name != "func.call")
+    others = (op for op in walk(functions.module.body.block) if op.name != Func.CALL)
     named = {name for op in others for name in symbols(op)}
     return {
         function

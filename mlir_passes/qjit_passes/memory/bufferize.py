@@ -26,11 +26,12 @@ from qjit_passes.memory.arguments import (
 )
 from qjit_passes.memory.in_place import Copies, needed_copies
 from qjit_passes.memory.sinking import sink_updates
+from qjit_passes.ops import Arith, Func, Linalg, Memory, Tensor
 
 
 def _constant(b: Builder, op: Operation) -> Values:
     type, data = op.results[0].type, op.properties["value"].data  # type: ignore[attr-defined]
-    return [b.value("memory.constant", (), type, value=DenseIntOrFPElementsAttr(type, data))]  # type: ignore[arg-type]
+    return [b.value(Memory.CONSTANT, (), type, value=DenseIntOrFPElementsAttr(type, data))]  # type: ignore[arg-type]
 
 
 def _insert_slice(b: Builder, op: Operation) -> Values:
@@ -60,22 +61,22 @@ def _call(b: Builder, op: Operation) -> Values:
 
 # Each row builds the op on buffers. All other ops work on both, and only change their types.
 _ON_BUFFERS: dict[str, Callable[[Builder, Operation], Values]] = {
-    "arith.constant": _constant,
-    "func.call": _call,
-    "linalg.generic": _generic,
-    "tensor.empty": lambda b, op: [b.zeros(op.results[0].type)],
-    "tensor.extract": lambda b, op: [b.load(op.operands[0], op.operands[1:])],
-    "tensor.from_elements": lambda b, op: [b.from_elements(op.operands, shape_of(op.results[0]))],
-    "tensor.insert": lambda b, op: [b.store(op.operands[0], op.operands[1], op.operands[2:])],
-    "tensor.insert_slice": _insert_slice,
-    "tensor.reshape": lambda b, op: [b.like(base_of(op.operands[0]), op.results[0])],
+    Arith.CONSTANT: _constant,
+    Func.CALL: _call,
+    Linalg.GENERIC: _generic,
+    Tensor.EMPTY: lambda b, op: [b.zeros(op.results[0].type)],
+    Tensor.EXTRACT: lambda b, op: [b.load(op.operands[0], op.operands[1:])],
+    Tensor.FROM_ELEMENTS: lambda b, op: [b.from_elements(op.operands, shape_of(op.results[0]))],
+    Tensor.INSERT: lambda b, op: [b.store(op.operands[0], op.operands[1], op.operands[2:])],
+    Tensor.INSERT_SLICE: _insert_slice,
+    Tensor.RESHAPE: lambda b, op: [b.like(base_of(op.operands[0]), op.results[0])],
 }
 
 
 def _contents_matter(op: Operation, index: int) -> bool:
-    if maker(base_of(op.operands[index]), "memory.zeros"):
+    if maker(base_of(op.operands[index]), Memory.ZEROS):
         return False  # it was a `tensor.empty`
-    return not (op.name == "linalg.generic" and Generic(op).is_map)
+    return not (op.name == Linalg.GENERIC and Generic(op).is_map)
 
 
 def _retype(values: Values) -> bool:
@@ -99,7 +100,7 @@ def _bufferize(function: FuncOp, copies: Copies) -> None:
     for op in walk(entry):
         for region in op.regions:
             _retype(region.block.args if region.blocks else ())
-        on_tensors = _retype(op.results) or op.name == "tensor.extract"
+        on_tensors = _retype(op.results) or op.name == Tensor.EXTRACT
         if on_tensors or op in copies:
             with b.before(op):
                 for index in copies.get(op, ()):
@@ -108,7 +109,7 @@ def _bufferize(function: FuncOp, copies: Copies) -> None:
                     replace(op, _ON_BUFFERS[op.name](b, op))
     bypass_unchanged(function)
     for op in reversed(walk(entry)):
-        if op.name in ("memory.constant", "memory.zeros", "memory.reshape") and (
+        if op.name in (Memory.CONSTANT, Memory.ZEROS, Memory.RESHAPE) and (
             op.results[0].first_use is None
         ):
             erase(op)
@@ -126,7 +127,7 @@ def bufferize(module: ModuleOp) -> None:
             return conventions[function]
         conventions[function] = {}
         for op in walk(function.body.block):
-            if op.name == "func.call":
+            if op.name == Func.CALL:
                 set_attributes(op, **convert(functions.callee(op)))
         sink_updates(function.body.block, functions)
         if function in private:

@@ -24,8 +24,9 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.module import Functions, erase, maker, replace, set_type, walk
 from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
 from qjit_passes.ir.types import I1, I64, memref_type, pointer_type, shape_of
+from qjit_passes.ops import Arith, Llvm, Memory, MemRef
 
-TO_INTEGER = frozenset({"llvm.ptrtoint", "memref.extract_aligned_pointer_as_index"})
+TO_INTEGER = frozenset({Llvm.PTRTOINT, MemRef.EXTRACT_ALIGNED_POINTER_AS_INDEX})
 
 
 class _Rewriter:
@@ -49,7 +50,7 @@ class _Rewriter:
     def compare(self, op: Operation) -> None:
         predicate = INTEGER_PREDICATES[attribute(op, "predicate")]
         if predicate in ("eq", "ne") and all(value in self.pointers for value in op.operands):
-            same = self.b.value("memory.same", [self.pointers[v] for v in op.operands], I1)
+            same = self.b.value(Memory.SAME, [self.pointers[v] for v in op.operands], I1)
             replace(op, [same if predicate == "eq" else (~Scalar(self.b, same)).value])
 
     def to_pointer(self, op: Operation) -> None:
@@ -70,18 +71,18 @@ class _Rewriter:
 
 # Each row may return the twin of the op's result.
 _RULES: dict[str, Callable[[_Rewriter, Operation], SSAValue | None]] = {
-    "llvm.ptrtoint": lambda r, op: op.operands[0],
-    "memref.extract_aligned_pointer_as_index": lambda r, op: r.b.value(
-        "memory.address", op.operands, pointer_type()
+    Llvm.PTRTOINT: lambda r, op: op.operands[0],
+    MemRef.EXTRACT_ALIGNED_POINTER_AS_INDEX: lambda r, op: r.b.value(
+        Memory.ADDRESS, op.operands, pointer_type()
     ),
-    "arith.index_cast": lambda r, op: r.pointers.get(op.operands[0]),
-    "arith.addi": lambda r, op: r.displace(op, "memory.offset"),
-    "arith.subi": lambda r, op: r.displace(op, "memory.offset", negate=True),
-    "arith.andi": lambda r, op: r.displace(op, "memory.mask"),
-    "arith.cmpi": _Rewriter.compare,
-    "llvm.inttoptr": _Rewriter.to_pointer,
-    "memref.store": _Rewriter.store,
-    "memref.load": _Rewriter.load,
+    Arith.INDEX_CAST: lambda r, op: r.pointers.get(op.operands[0]),
+    Arith.ADDI: lambda r, op: r.displace(op, Memory.OFFSET),
+    Arith.SUBI: lambda r, op: r.displace(op, Memory.OFFSET, negate=True),
+    Arith.ANDI: lambda r, op: r.displace(op, Memory.MASK),
+    Arith.CMPI: _Rewriter.compare,
+    Llvm.INTTOPTR: _Rewriter.to_pointer,
+    MemRef.STORE: _Rewriter.store,
+    MemRef.LOAD: _Rewriter.load,
 }
 
 
@@ -89,16 +90,14 @@ def _is_address(value: SSAValue) -> bool:
     op = value.owner
     if not isinstance(op, Operation):
         return False
-    return op.name in TO_INTEGER or (op.name == "arith.index_cast" and _is_address(op.operands[0]))
+    return op.name in TO_INTEGER or (op.name == Arith.INDEX_CAST and _is_address(op.operands[0]))
 
 
 def _is_only_compared(value: SSAValue) -> bool:
     return all(
-        use.operation.name == "llvm.inttoptr"
-        or (use.operation.name == "arith.cmpi" and attribute(use.operation, "predicate") < 2)
-        or (
-            use.operation.name == "arith.index_cast" and _is_only_compared(use.operation.results[0])
-        )
+        use.operation.name == Llvm.INTTOPTR
+        or (use.operation.name == Arith.CMPI and attribute(use.operation, "predicate") < 2)
+        or (use.operation.name == Arith.INDEX_CAST and _is_only_compared(use.operation.results[0]))
         for use in value.uses
     )
 
@@ -107,13 +106,13 @@ def _holds_addresses(buffer: SSAValue) -> bool:
     """Whether a buffer is local, and all that goes in or comes out is used as an address."""
 
     def fits(op: Operation) -> bool:
-        if op.name == "memref.store":
+        if op.name == MemRef.STORE:
             return _is_address(op.operands[0])
-        if op.name == "memref.load":
+        if op.name == MemRef.LOAD:
             return _is_only_compared(op.results[0])
-        return op.name == "memref.dealloc"
+        return op.name == MemRef.DEALLOC
 
-    is_local = maker(buffer, "memref.alloc") is not None
+    is_local = maker(buffer, MemRef.ALLOC) is not None
     return is_local and all(fits(use.operation) for use in buffer.uses)
 
 
@@ -132,9 +131,9 @@ def rewrite_casts_in(function: FuncOp) -> None:
         assert isinstance(address.owner, Operation)
         if address.first_use is None:
             erase(address.owner)
-        elif address.owner.name == "memref.load":  # compared with something that is no address
+        elif address.owner.name == MemRef.LOAD:  # compared with something that is no address
             with rewriter.b.before(address.owner):
-                number = rewriter.b.value("llvm.ptrtoint", [rewriter.pointers[address]], I64)
+                number = rewriter.b.value(Llvm.PTRTOINT, [rewriter.pointers[address]], I64)
                 replace(
                     address.owner, [number if address.type == I64 else rewriter.b.index(number)]
                 )

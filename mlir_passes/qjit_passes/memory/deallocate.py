@@ -28,11 +28,12 @@ from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import INDEX, is_mutable
 from qjit_passes.memory.aliases import base_of, entering
 from qjit_passes.memory.ownership import Carried, Computed, Flag, Flags, Merge
+from qjit_passes.ops import MemRef, Quantum, Scf, Tape
 
 FREE_OPS = {
-    "memref": "memref.dealloc",
-    "tape.tape": "tape.free",
-    "quantum.register": "quantum.release",
+    "memref": MemRef.DEALLOC,
+    "tape.tape": Tape.FREE,
+    "quantum.register": Quantum.RELEASE,
 }
 
 
@@ -90,7 +91,7 @@ class _BlockPlanner:
             self.now = index
             if op.name in LOOPS:
                 self.loop(op)
-            elif op.name == "scf.if":
+            elif op.name == Scf.IF:
                 self.branch(op)
             else:
                 self.plain(op)
@@ -171,7 +172,7 @@ class _BlockPlanner:
         b = self.plan.b
 
         def address(buffer: SSAValue) -> Scalar:
-            return Scalar(b, b.value("memref.extract_aligned_pointer_as_index", [buffer], INDEX))
+            return Scalar(b, b.value(MemRef.EXTRACT_ALIGNED_POINTER_AS_INDEX, [buffer], INDEX))
 
         operands = self.owned[owner], Computed(end, lambda: address(owner).equals(address(value)))
         self.owned[owner] = Computed(end, lambda owned, same: owned & ~same, operands)

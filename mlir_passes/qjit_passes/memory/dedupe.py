@@ -24,6 +24,7 @@ from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import is_mutable
 from qjit_passes.memory.aliases import ancestors, base_of, is_allocation, may_be_allocation, sources
+from qjit_passes.ops import Scf, Tape
 
 
 def _links(values: list[SSAValue]) -> dict[SSAValue, list[SSAValue]]:
@@ -42,7 +43,7 @@ def _drop(free: Operation) -> None:
     erase(free)
     if (
         guard is not None
-        and guard.name == "scf.if"
+        and guard.name == Scf.IF
         and not guard.results
         and all(len(block.ops) == 1 for region in guard.regions for block in region.blocks)
     ):
@@ -54,7 +55,7 @@ def _dedupe(function: FuncOp) -> None:
     keeps: dict[SSAValue, Operation] = {}
     sharing = []
     for op in ops:
-        if op.name == "tape.keep":
+        if op.name == Tape.KEEP:
             buffer = base_of(op.operands[1])
             if not is_allocation(buffer) or block_of(buffer) is not op.parent:
                 sharing.append(op)  # it may run any number of times for one allocation
@@ -75,7 +76,7 @@ def _dedupe(function: FuncOp) -> None:
     b = Builder(function, on_buffers=True)
     for op in (*sharing, *(keep for buffer, keep in keeps.items() if buffer in still_freed)):
         with b.before(op):
-            b.op("tape.share", op.operands)
+            b.op(Tape.SHARE, op.operands)
         erase(op)
 
 

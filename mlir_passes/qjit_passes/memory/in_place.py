@@ -21,6 +21,7 @@ from qjit_passes.ir.effects import effects_of, written_by
 from qjit_passes.ir.module import terminator, walk
 from qjit_passes.ir.types import is_tensor
 from qjit_passes.memory.aliases import ancestors, entering, is_allocation
+from qjit_passes.ops import Scf, Tensor
 
 Copies = dict[Operation, list[int]]
 """For each op, the positions of the operands that it must not overwrite or take over."""
@@ -99,7 +100,7 @@ class _Analysis:
         for op in block.ops:
             if op.name in LOOPS:
                 self.visit_loop(op)
-            elif op.name == "scf.if":
+            elif op.name == Scf.IF:
                 self.visit_branch(op)
             else:
                 self.visit_op(op)
@@ -109,7 +110,7 @@ class _Analysis:
             source = effects_of(op).aliases.get(result.index)
             if source is None:
                 # An empty tensor may be shared, so each update of one gets its own buffer.
-                if is_allocation(result) and op.name != "tensor.empty":
+                if is_allocation(result) and op.name != Tensor.EMPTY:
                     self.name(result, {_Memory(self.loop)})
             elif op.operands[source] in written_by(op):
                 self.take_over(op, source)

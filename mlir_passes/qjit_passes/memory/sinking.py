@@ -14,6 +14,7 @@ from qjit_passes.ir.effects import written_by
 from qjit_passes.ir.module import Functions, maker, walk
 from qjit_passes.ir.types import is_handle, is_tensor
 from qjit_passes.memory.aliases import ancestors, is_inside
+from qjit_passes.ops import Scf, Tensor
 
 _LARGEST_MOVE = 100  # ops; a bound keeps the pass linear
 
@@ -28,7 +29,7 @@ def _destinations(op: Operation) -> list[SSAValue]:
     if op.name in CONTROL_FLOW:
         reached = ancestors(written, lambda value: is_inside(value, op))
         written = [value for value in reached if not is_inside(value, op)]
-    return [value for value in written if not maker(value, "tensor.empty")]
+    return [value for value in written if not maker(value, Tensor.EMPTY)]
 
 
 class _Sinker:
@@ -48,7 +49,7 @@ class _Sinker:
     def enter_branch(self, update: Operation) -> None:
         uses = [use.operation for use in update.results[0].uses]
         branch = self.block.find_ancestor_op_in_block(uses[0]) if uses else None
-        for side in blocks_of(branch) if branch and branch.name == "scf.if" else ():
+        for side in blocks_of(branch) if branch and branch.name == Scf.IF else ():
             if all(map(side.is_ancestor, uses)):
                 update.detach()
                 side.insert_op_before(update, next(iter(side.ops)))
@@ -75,7 +76,7 @@ class _Sinker:
 def sink_updates(block: Block, functions: Functions) -> None:
     sinker = _Sinker(block, functions)
     for op in reversed(list(block.ops)):
-        if op.name in ("tensor.insert", "tensor.insert_slice"):
+        if op.name in (Tensor.INSERT, Tensor.INSERT_SLICE):
             sinker.enter_branch(op)
     for op in reversed(list(block.ops)):
         if op.name in CONTROL_FLOW:

@@ -12,12 +12,13 @@ from collections.abc import Callable
 
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.autodiff import forward, reverse
-from qjit_passes.autodiff.activity import ALWAYS
+from qjit_passes.autodiff.analysis.activity import ALWAYS
 from qjit_passes.autodiff.arrays import new_zeros
-from qjit_passes.autodiff.forward import Tangents
+from qjit_passes.autodiff.forward import engine as forward
+from qjit_passes.autodiff.forward.engine import Tangents
 from qjit_passes.autodiff.refusals import refusal
-from qjit_passes.autodiff.reverse import Sweep
+from qjit_passes.autodiff.reverse import engine as reverse
+from qjit_passes.autodiff.reverse.engine import Sweep
 from qjit_passes.dialects.mpi import MESSAGES
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
@@ -25,20 +26,21 @@ from qjit_passes.ir.generic import generic, whole
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import is_buffer, is_inexact, shape_of
 from qjit_passes.mpi.emit import OPERANDS_OF_A_SUM
+from qjit_passes.ops import Mpi
 
 _TRANSPOSES = {
-    "mpi.allreduce": "mpi.allreduce",
-    "mpi.reduce": "mpi.bcast",
-    "mpi.bcast": "mpi.reduce",
-    "mpi.allgather": "mpi.reduce_scatter",
-    "mpi.reduce_scatter": "mpi.allgather",
-    "mpi.gather": "mpi.scatter",
-    "mpi.scatter": "mpi.gather",
-    "mpi.sendrecv": "mpi.sendrecv",
+    Mpi.ALLREDUCE: Mpi.ALLREDUCE,
+    Mpi.REDUCE: Mpi.BCAST,
+    Mpi.BCAST: Mpi.REDUCE,
+    Mpi.ALLGATHER: Mpi.REDUCE_SCATTER,
+    Mpi.REDUCE_SCATTER: Mpi.ALLGATHER,
+    Mpi.GATHER: Mpi.SCATTER,
+    Mpi.SCATTER: Mpi.GATHER,
+    Mpi.SENDRECV: Mpi.SENDRECV,
 }
-_SHARED = ("mpi.shared_argument", "mpi.shared_result")
+_SHARED = (Mpi.SHARED_ARGUMENT, Mpi.SHARED_RESULT)
 
-ALWAYS.update(MESSAGES, ["mpi.shared_result"])
+ALWAYS.update(MESSAGES, [Mpi.SHARED_RESULT])
 
 
 def _is_linear(op: Operation, is_active: Callable[[SSAValue], bool]) -> bool:
@@ -80,7 +82,7 @@ def _mean(b: Builder, op: Operation, value: SSAValue, comm: SSAValue) -> SSAValu
     def divide(x: SSAValue) -> Values:
         return [(Scalar(b, x) * (1 / attribute(op, "ranks"))).value]
 
-    total = b.value("mpi.allreduce", [value, comm], value.type, dtype=op.attributes["dtype"])
+    total = b.value(Mpi.ALLREDUCE, [value, comm], value.type, dtype=op.attributes["dtype"])
     if not is_buffer(total):
         return divide(total)[0]
     generic(b, shape_of(total), [], [whole(total)], divide)

@@ -6,12 +6,13 @@ from xdsl.ir import Operation
 from qjit_passes.dialects.mpi import MESSAGES
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.types import bytes_of, size_of
-from qjit_passes.llvm import access
-from qjit_passes.llvm.emitter import Emitter, rule
-from qjit_passes.llvm.terms import Term
+from qjit_passes.ops import Mpi
+from qjit_passes.targets.llvm import access
+from qjit_passes.targets.llvm.emitter import Emitter, rule
+from qjit_passes.targets.llvm.terms import Term
 from qjit_runtime.mpi.binding import DATATYPES, SUM
 
-OPERANDS_OF_A_SUM = {"mpi.allreduce": 2, "mpi.reduce": 3}
+OPERANDS_OF_A_SUM = {Mpi.ALLREDUCE: 2, Mpi.REDUCE: 3}
 """With one more, the reduction is that operand."""
 
 
@@ -29,13 +30,13 @@ def _message(e: Emitter, op: Operation) -> None:
         e.call(_symbol(op), "void", comm, datatype, count, *buffers, *options, *reduction, site)
 
 
-@rule("mpi.shared_argument", "mpi.shared_result")
+@rule(Mpi.SHARED_ARGUMENT, Mpi.SHARED_RESULT)
 def _shared(e: Emitter, op: Operation) -> None:
     with e.addresses(op.operands[:1], op.results) as (given, result):
         access.copy(given, result, bytes_of(op.results[0]))
 
 
-@rule("mpi.barrier", "mpi.reseed", "mpi.rank")
+@rule(Mpi.BARRIER, Mpi.RESEED, Mpi.RANK)
 def _plain(e: Emitter, op: Operation) -> Term | None:
     returned = e.call(
         _symbol(op), "i64" if op.results else "void", *op.operands, e.site(op, op.name)

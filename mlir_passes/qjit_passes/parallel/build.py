@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp
 from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.ops import Parallel
 
 
 def build_map(
@@ -15,4 +16,4 @@ def build_map(
     rows = callee.function_type.outputs
     stacks = [b.array_type((count, *shape_of(row)), element_of(row)) for row in rows]
     attributes = {"callee": Symbol(callee.sym_name.data), "count": count, "mapped": tuple(mapped)}
-    return b.op("parallel.map", operands, stacks, **attributes).results
+    return b.op(Parallel.MAP, operands, stacks, **attributes).results

@@ -7,13 +7,16 @@ So it is for each column of a Jacobian.
 
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.autodiff import forward, linear, reverse
 from qjit_passes.autodiff.arrays import new_zeros, plus
+from qjit_passes.autodiff.forward import engine as forward
+from qjit_passes.autodiff.forward import linear
 from qjit_passes.autodiff.requests import Positions, request
+from qjit_passes.autodiff.reverse import engine as reverse
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
 from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.ops import Gradient, Parallel
 from qjit_passes.parallel.build import build_map
 
 
@@ -26,12 +29,12 @@ def _map_jvp(t: forward.Tangents, op: Operation) -> tuple[Values, Positions]:
     return build_map(t.b, callee, operands, attribute(op, "count"), mapped), of
 
 
-@forward.rule("parallel.map")
+@forward.rule(Parallel.MAP)
 def _tangents(t: forward.Tangents, op: Operation) -> None:
     t.replace_call(op, *_map_jvp(t, op))
 
 
-@linear.rule("parallel.map")
+@linear.rule(Parallel.MAP)
 def _tangents_alone(t: linear.Replay, op: Operation) -> None:
     found, of = _map_jvp(t, op)
     for i, tangent in zip(of, found[len(op.results) :], strict=True):
@@ -46,13 +49,13 @@ def _sum_of_rows(b: Builder, stack: SSAValue) -> SSAValue:
     return total if shape[1:] else b.load(total, [0])
 
 
-@reverse.rule("parallel.map")
+@reverse.rule(Parallel.MAP)
 def _gradients(s: reverse.Sweep, op: Operation) -> None:
     callee, rows = s.derivatives.functions.callee(op), attribute(op, "mapped")
     wrt, of = s.active_among(op.operands), s.pending_among(op.results)
 
     def gradients(b: Builder, *values: SSAValue) -> Values:
-        return request(b, "vjp", callee, values, wrt, of)[1]
+        return request(b, Gradient.VJP, callee, values, wrt, of)[1]
 
     inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
     types = [*inputs, *(outputs[i] for i in of)]

@@ -5,11 +5,12 @@ from xdsl.ir import Attribute, Operation
 
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.types import bytes_of
-from qjit_passes.llvm import access
-from qjit_passes.llvm.code import COLD
-from qjit_passes.llvm.control import call_on_memory
-from qjit_passes.llvm.emitter import Emitter, rule
-from qjit_passes.llvm.terms import Term
+from qjit_passes.ops import Parallel
+from qjit_passes.targets.llvm import access
+from qjit_passes.targets.llvm.code import COLD
+from qjit_passes.targets.llvm.control import call_on_memory
+from qjit_passes.targets.llvm.emitter import Emitter, rule
+from qjit_passes.targets.llvm.terms import Term
 
 
 def _define_task(e: Emitter, callee: FuncOp, mapped: tuple[int, ...]) -> Term:
@@ -29,7 +30,7 @@ def _define_task(e: Emitter, callee: FuncOp, mapped: tuple[int, ...]) -> Term:
     return e.pointer(e.unit.define("task", "void", definition))
 
 
-@rule("parallel.map")
+@rule(Parallel.MAP)
 def _map(e: Emitter, op: Operation) -> None:
     task = _define_task(e, e.plan.functions.callee(op), attribute(op, "mapped"))
     with e.addresses(op.operands, op.results) as addresses, e.scratch(8 * len(addresses)) as table:

@@ -6,10 +6,11 @@ Array operations stay whole, so that differentiation and BLAS still see them.
 from xdsl.dialects.builtin import ModuleOp
 
 import qjit_passes.dialects  # noqa: F401  (declares the ops)
+from qjit_passes.circuit.passes import run_passes
+from qjit_passes.circuit.tables import tabulate_gates
 from qjit_passes.dialects.gradient import REQUESTS
 from qjit_passes.ir.module import Functions, walk
-from qjit_passes.quantum.peephole import run_passes
-from qjit_passes.quantum.tables import tabulate_gates
+from qjit_passes.ops import Gradient
 from qjit_passes.simplify.dead import remove_dead
 from qjit_passes.simplify.fusion import absorb_moves, fuse_chains, unshare_fills
 from qjit_passes.simplify.rewrite import rewrite
@@ -17,7 +18,15 @@ from qjit_passes.simplify.rule_halves import split_rule
 from qjit_passes.simplify.versions import patch_versions
 
 
-def simplify(module: ModuleOp) -> None:
+def pack_gates(module: ModuleOp) -> None:
+    """The last step of the stage, since no pass can see the gates of a table."""
+    functions = Functions(module)
+    for function in functions:
+        if tabulate_gates(function):
+            remove_dead(function, functions)
+
+
+def simplify(module: ModuleOp, packs_gates: bool = True) -> None:
     functions = Functions(module)
     requests = [op for op in walk(module.body.block) if op.name in REQUESTS]
     differentiated = set(functions.reachable(map(functions.callee, requests)))
@@ -30,9 +39,11 @@ def simplify(module: ModuleOp) -> None:
             rewrite(function, functions, function in differentiated)
             remove_dead(function, functions)
         unshare_fills(function)
-        if run_passes(function) | tabulate_gates(function):
-            remove_dead(function, functions)
-    jacobians = [functions.callee(op) for op in requests if op.name == "gradient.jacobian"]
+    for function in run_passes(functions):
+        remove_dead(function, functions)
+    if packs_gates:
+        pack_gates(module)
+    jacobians = [functions.callee(op) for op in requests if op.name == Gradient.JACOBIAN]
     for function in functions.reachable(jacobians):
         if "jvp" in function.attributes and "jvp_early" not in function.attributes:
             split_rule(functions, function)

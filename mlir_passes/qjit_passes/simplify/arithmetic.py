@@ -12,6 +12,7 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.module import maker
 from qjit_passes.ir.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
 from qjit_passes.ir.types import I1, I64, INDEX, dtype_of, kind_of
+from qjit_passes.ops import Arith, Complex, Math
 
 Range = tuple[int, int]
 """The least and the greatest value that a signed integer may have."""
@@ -27,37 +28,59 @@ def _quotient(x: int, y: int) -> int:
 
 # On Python's integers, signed or not as the op's name says, and on NumPy's floats.
 _EVALUATE: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("arith.addi", "arith.addf", "complex.add"), operator.add),
-    **dict.fromkeys(("arith.subi", "arith.subf", "complex.sub"), operator.sub),
-    **dict.fromkeys(("arith.muli", "arith.mulf", "complex.mul"), operator.mul),
-    **dict.fromkeys(("arith.negf", "complex.neg"), operator.neg),
-    **dict.fromkeys(("math.absi", "math.absf"), abs),
-    **dict.fromkeys(("arith.minsi", "arith.minui"), min),
-    **dict.fromkeys(("arith.maxsi", "arith.maxui"), max),
-    **dict.fromkeys(("arith.divsi", "arith.divui"), _quotient),
-    **dict.fromkeys(("arith.remsi", "arith.remui"), lambda x, y: x - y * _quotient(x, y)),
-    **{f"arith.{n}": _same for n in ("index_cast", "extsi", "extui", "trunci", "extf", "truncf")},
-    **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _same),
+    **dict.fromkeys((Arith.ADDI, Arith.ADDF, Complex.ADD), operator.add),
+    **dict.fromkeys((Arith.SUBI, Arith.SUBF, Complex.SUB), operator.sub),
+    **dict.fromkeys((Arith.MULI, Arith.MULF, Complex.MUL), operator.mul),
+    **dict.fromkeys((Arith.NEGF, Complex.NEG), operator.neg),
+    **dict.fromkeys((Math.ABSI, Math.ABSF), abs),
+    **dict.fromkeys((Arith.MINSI, Arith.MINUI), min),
+    **dict.fromkeys((Arith.MAXSI, Arith.MAXUI), max),
+    **dict.fromkeys((Arith.DIVSI, Arith.DIVUI), _quotient),
+    **dict.fromkeys((Arith.REMSI, Arith.REMUI), lambda x, y: x - y * _quotient(x, y)),
+    **dict.fromkeys(
+        (
+            Arith.INDEX_CAST,
+            Arith.EXTSI,
+            Arith.EXTUI,
+            Arith.TRUNCI,
+            Arith.EXTF,
+            Arith.TRUNCF,
+        ),
+        _same,
+    ),
+    **dict.fromkeys((Arith.SITOFP, Arith.UITOFP), _same),
     **{f"math.{n}": getattr(np, n) for n in ("ceil", "floor", "sqrt", "sin", "cos", "exp", "log")},
-    "arith.divf": operator.truediv,
-    "arith.andi": operator.and_,
-    "arith.ori": operator.or_,
-    "arith.xori": operator.xor,
-    "complex.create": complex,
-    "complex.re": np.real,
-    "complex.im": np.imag,
-    "complex.conj": np.conj,
+    Arith.DIVF: operator.truediv,
+    Arith.ANDI: operator.and_,
+    Arith.ORI: operator.or_,
+    Arith.XORI: operator.xor,
+    Complex.CREATE: complex,
+    Complex.RE: np.real,
+    Complex.IM: np.imag,
+    Complex.CONJ: np.conj,
 }
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 # The operand that leaves the other unchanged. -0.0 + 0.0 is 0.0, so floats keep their `+ 0.0`.
 _RIGHT_IDENTITIES: dict[str, float] = {
-    **{f"arith.{n}": 0 for n in ("addi", "subi", "ori", "xori", "shli", "shrsi", "shrui")},
-    **{f"arith.{n}": 1 for n in ("muli", "divsi", "divui", "mulf", "divf")},
-    "arith.andi": -1,
+    **dict.fromkeys(
+        (
+            Arith.ADDI,
+            Arith.SUBI,
+            Arith.ORI,
+            Arith.XORI,
+            Arith.SHLI,
+            Arith.SHRSI,
+            Arith.SHRUI,
+        ),
+        0,
+    ),
+    **dict.fromkeys((Arith.MULI, Arith.DIVSI, Arith.DIVUI, Arith.MULF, Arith.DIVF), 1),
+    Arith.ANDI: -1,
 }
-_ABSORBING = {"arith.muli": 0, "arith.andi": 0, "arith.ori": -1}
-_COMMUTATIVE = frozenset(f"arith.{n}" for n in ("addi", "muli", "mulf", "andi", "ori", "xori"))
+_DIVISIONS = (Arith.DIVSI, Arith.DIVUI, Arith.REMSI, Arith.REMUI)
+_ABSORBING = {Arith.MULI: 0, Arith.ANDI: 0, Arith.ORI: -1}
+_COMMUTATIVE = frozenset((Arith.ADDI, Arith.MULI, Arith.MULF, Arith.ANDI, Arith.ORI, Arith.XORI))
 
 
 def _number(value: SSAValue, unsigned: bool = False) -> Any:
@@ -72,19 +95,19 @@ def _number(value: SSAValue, unsigned: bool = False) -> Any:
 
 
 def _predicate(op: Operation) -> str:
-    names = INTEGER_PREDICATES if op.name == "arith.cmpi" else FLOAT_PREDICATES
+    names = INTEGER_PREDICATES if op.name == Arith.CMPI else FLOAT_PREDICATES
     return names[attribute(op, "predicate")]
 
 
 def _evaluate(op: Operation) -> Any:
     """The value of an op on constants, or None to leave it to run time."""
-    if op.name in ("arith.cmpi", "arith.cmpf"):
+    if op.name in (Arith.CMPI, Arith.CMPF):
         predicate = _predicate(op)
         x, y = (_number(value, predicate[0] == "u") for value in op.operands)
         relation = _RELATIONS.get(predicate[-2:])
         return bool(relation(x, y)) if relation and x == x and y == y else None
     numbers = [_number(v, op.name.endswith(("ui", "uitofp"))) for v in op.operands]
-    if op.name not in _EVALUATE or (op.name[:-2] in ("arith.div", "arith.rem") and not numbers[1]):
+    if op.name not in _EVALUATE or (op.name in _DIVISIONS and not numbers[1]):
         return None
     with np.errstate(all="ignore"):
         result = _EVALUATE[op.name](*numbers)
@@ -94,15 +117,15 @@ def _evaluate(op: Operation) -> Any:
 def _identity(op: Operation) -> SSAValue | None:
     """An existing value that the op's result is equal to."""
     operands = op.operands
-    if op.name == "arith.select":
+    if op.name == Arith.SELECT:
         known = constant_value(operands[0])
         if known is None:
             return operands[1] if operands[1] is operands[2] else None
         return operands[1 if known else 2]
-    if op.name in ("complex.re", "complex.im"):
-        made = maker(operands[0], "complex.create")
-        return made.operands[op.name == "complex.im"] if made else None
-    if op.name == "arith.index_cast":
+    if op.name in (Complex.RE, Complex.IM):
+        made = maker(operands[0], Complex.CREATE)
+        return made.operands[op.name == Complex.IM] if made else None
+    if op.name == Arith.INDEX_CAST:
         made = maker(operands[0], op.name)
         if made and operands[0].type in (I64, INDEX) and op.results[0].type in (I64, INDEX):
             return made.operands[0] if made.operands[0].type == op.results[0].type else None
@@ -130,12 +153,12 @@ def _remainder_range(x: Range, y: Range) -> Range | None:
 
 _RANGES: dict[str, Callable[..., Range | None]] = {
     **{
-        f"arith.{n}": _corners(_EVALUATE[f"arith.{n}"])
-        for n in ("addi", "subi", "muli", "minsi", "maxsi")
+        name: _corners(_EVALUATE[name])
+        for name in (Arith.ADDI, Arith.SUBI, Arith.MULI, Arith.MINSI, Arith.MAXSI)
     },
-    **dict.fromkeys(("arith.remsi", "arith.remui"), _remainder_range),
-    **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), _same),
-    "arith.select": lambda _, x, y: (min(x[0], y[0]), max(x[1], y[1])),
+    **dict.fromkeys((Arith.REMSI, Arith.REMUI), _remainder_range),
+    **dict.fromkeys((Arith.INDEX_CAST, Arith.EXTSI, Arith.TRUNCI), _same),
+    Arith.SELECT: lambda _, x, y: (min(x[0], y[0]), max(x[1], y[1])),
 }
 
 
@@ -170,7 +193,7 @@ class Arithmetic:
         same = _identity(op)
         if same is not None or kind_of(result) != "int":
             return same
-        if op.name == "arith.cmpi":
+        if op.name == Arith.CMPI:
             return self._compare(op)
         return self._bound(op) if op.name in _RANGES else None
 
@@ -186,10 +209,10 @@ class Arithmetic:
 
     def _bound(self, op: Operation) -> SSAValue | None:
         ranges = [self.range_of(value) for value in op.operands]
-        if op.name in ("arith.minsi", "arith.maxsi"):
+        if op.name in (Arith.MINSI, Arith.MAXSI):
             for low, high in ((0, 1), (1, 0)):
                 if ranges[low][1] <= ranges[high][0]:
-                    return op.operands[low if op.name == "arith.minsi" else high]
+                    return op.operands[low if op.name == Arith.MINSI else high]
         found, limits = _RANGES[op.name](*ranges), _limits(op.results[0])
         if found is not None and limits[0] <= found[0] and found[1] <= limits[1]:
             self.ranges[op.results[0]] = found

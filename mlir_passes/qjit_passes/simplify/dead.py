@@ -15,6 +15,7 @@ from qjit_passes.ir.control import CONTROL_FLOW, LOOPS, first_slot, flows, rebui
 from qjit_passes.ir.effects import PURE, aliased_by, allocated_by, effects_of, freed_by, written_by
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import is_mutable, is_tensor
+from qjit_passes.ops import Linalg, Memory, Scf
 
 _VALUES = (OpResult, BlockArgument)
 
@@ -33,7 +34,7 @@ class _Liveness:
         for op in ops:
             if op.name in CONTROL_FLOW:
                 self._note_control(op)
-            elif not (op.name == "linalg.generic" and op.results) and effects_of(op) is not PURE:
+            elif not (op.name == Linalg.GENERIC and op.results) and effects_of(op) is not PURE:
                 self._note_effects(op)
                 if functions.is_observable(op):
                     self._pending.append(op)
@@ -65,7 +66,7 @@ class _Liveness:
         for source, view in aliased_by(op):
             if not is_tensor(source):
                 self._note_alias(source, view)
-        if op.name == "memory.at" or not effects_of(op).aliases:
+        if op.name == Memory.AT or not effects_of(op).aliases:
             made = allocated_by(op)
             self._foreign += [r for r in op.results if is_mutable(r) and r not in made]
 
@@ -86,14 +87,14 @@ class _Liveness:
 
     def _mark_op(self, op: Operation) -> None:
         self._pending.append(op.parent.parent.parent)  # type: ignore[union-attr, arg-type]
-        if op.name == "scf.while":
+        if op.name == Scf.WHILE:
             self._pending.append(op.results[0])
-        elif op.name == "scf.for":
+        elif op.name == Scf.FOR:
             self._pending += op.operands[: first_slot(op)]
         else:
             self._pending += op.operands
             self._use_memory([*filter(is_mutable, op.results)])  # if unread, it must still be freed
-        if op.name == "linalg.generic":
+        if op.name == Linalg.GENERIC:
             self._pending.append(terminator(op.regions[0].block))
 
 
@@ -103,7 +104,7 @@ def remove_dead(function: FuncOp, functions: Functions) -> None:
     dead_slots = []
     for op in reversed(ops):
         if op not in live:
-            if op.name not in ("scf.yield", "scf.condition"):
+            if op.name not in (Scf.YIELD, Scf.CONDITION):
                 erase(op)
         elif op.name in CONTROL_FLOW:
             dead_slots.append((op, [r.index for r in op.results if r not in live]))

@@ -17,6 +17,7 @@ from qjit_passes.ir.generic import Generic, identity
 from qjit_passes.ir.module import maker, terminator
 from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
 from qjit_passes.ir.types import I32, I64, INDEX, element_of, is_mutable, shape_of, size_of
+from qjit_passes.ops import Arith, Linalg, Math, Memory, Scf, Tensor
 
 _LOOK_BACK = 8  # updates that a read may skip; a bound keeps the pass linear
 
@@ -25,7 +26,7 @@ def _extract(b: Builder, op: Operation) -> Values | None:
     array, *indices = op.operands
     where = [constant_value(index) for index in indices]
     for _ in range(_LOOK_BACK):
-        update = maker(array, "tensor.insert")
+        update = maker(array, Tensor.INSERT)
         if update is None:
             break
         if list(update.operands[2:]) == indices:
@@ -39,9 +40,9 @@ def _extract(b: Builder, op: Operation) -> Values | None:
     shape = shape_of(array)
     if None in where or not all(0 <= i < n for i, n in zip(where, shape, strict=True)):
         return None
-    if view := maker(array, "tensor.reshape"):
+    if view := maker(array, Tensor.RESHAPE):
         array = view.operands[0]
-    if elements := maker(array, "tensor.from_elements"):
+    if elements := maker(array, Tensor.FROM_ELEMENTS):
         return [elements.operands[int(np.ravel_multi_index(where, shape))]]
     data = constant_value(array)
     if data is None:
@@ -122,7 +123,7 @@ def _derive_counters(b: Builder, loop: Operation) -> None:
     if constant_value(loop.operands[0]) != 0 or constant_value(loop.operands[2]) != 1:
         return
     for slot in slots(loop):
-        step = maker(slot.yielded, "arith.addi")
+        step = maker(slot.yielded, Arith.ADDI)
         if not step or step.operands[0] is not slot.argument or body.args[0].type != INDEX:
             continue
         if slot.init.type in (I64, INDEX) and constant_value(step.operands[1]) is not None:
@@ -144,7 +145,7 @@ def _for(b: Builder, op: Operation) -> Values | None:
 
 def _bound(test: SSAValue, counter: SSAValue) -> SSAValue | None:
     """The `n` of `counter < n`."""
-    compare = maker(test, "arith.cmpi")
+    compare = maker(test, Arith.CMPI)
     if compare is None or INTEGER_PREDICATES[attribute(compare, "predicate")] != "slt":
         return None
     return compare.operands[1] if compare.operands[0] is counter else None
@@ -154,7 +155,7 @@ def _as_counted(b: Builder, loop: Operation) -> Values | None:
     """`while i < n: i += 1`, which is how JAX spells a `fori_loop` with a run-time bound."""
     test, *others = slots(loop)
     for slot in others:
-        step, stop = maker(slot.yielded, "arith.addi"), _bound(test.init, slot.init)
+        step, stop = maker(slot.yielded, Arith.ADDI), _bound(test.init, slot.init)
         if not (
             step and stop and stop is _bound(test.yielded, slot.yielded) and stop.type in (I32, I64)
         ):
@@ -163,10 +164,10 @@ def _as_counted(b: Builder, loop: Operation) -> Values | None:
             body = loop.regions[1].detach_block(0)
             index = body.insert_arg(INDEX, 0)
             with b.inside(body, body.first_op):
-                counter = b.value("arith.index_cast", [index], slot.init.type)
+                counter = b.value(Arith.INDEX_CAST, [index], slot.init.type)
             slot.argument.replace_all_uses_with(counter)
             bounds = b.index(slot.init), b.index(stop), b.index(1)
-            return b.op("scf.for", [*bounds, *loop.operands], loop.result_types, [body]).results
+            return b.op(Scf.FOR, [*bounds, *loop.operands], loop.result_types, [body]).results
     return None
 
 
@@ -178,13 +179,13 @@ def _while(b: Builder, op: Operation) -> Values | None:
 
 
 FOLDS: dict[str, Callable[[Builder, Operation], Values | None]] = {
-    "math.powf": _power,
-    "tensor.extract": _extract,
-    "tensor.reshape": _reshape,
-    "memory.reshape": _reshape,
-    "tensor.insert_slice": _insert_slice,
-    "linalg.generic": _generic,
-    "scf.if": _if,
-    "scf.for": _for,
-    "scf.while": _while,
+    Math.POWF: _power,
+    Tensor.EXTRACT: _extract,
+    Tensor.RESHAPE: _reshape,
+    Memory.RESHAPE: _reshape,
+    Tensor.INSERT_SLICE: _insert_slice,
+    Linalg.GENERIC: _generic,
+    Scf.IF: _if,
+    Scf.FOR: _for,
+    Scf.WHILE: _while,
 }

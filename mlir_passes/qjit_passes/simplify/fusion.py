@@ -21,16 +21,17 @@ from qjit_passes.ir.control import CONTROL_FLOW
 from qjit_passes.ir.generic import LARGE_CONTRACTION, Generic, full, identity
 from qjit_passes.ir.module import erase, maker, walk
 from qjit_passes.ir.types import INDEX, is_tensor, shape_of
+from qjit_passes.ops import Arith, Func, Linalg, Scf, Tensor
 from qjit_passes.simplify.splice import Indices, follow, reindexed, splice, unwrapped
 
 _LARGEST_BODY = 64  # ops; beyond it registers run out, and so would Python's stack
 _LARGEST_MOVE = 12
-_UPDATES = CONTROL_FLOW | {"tensor.insert", "tensor.insert_slice", "scf.yield", "func.call"}
-_COUNTING = ("tensor.extract", "arith.index_cast", "arith.sitofp")
+_UPDATES = CONTROL_FLOW | {Tensor.INSERT, Tensor.INSERT_SLICE, Scf.YIELD, Func.CALL}
+_COUNTING = (Tensor.EXTRACT, Arith.INDEX_CAST, Arith.SITOFP)
 
 
 def _reads(generic: Generic) -> list[SSAValue]:
-    loaded = [op.operands[0] for op in generic.steps if op.name == "tensor.extract"]
+    loaded = [op.operands[0] for op in generic.steps if op.name == Tensor.EXTRACT]
     pairs = zip(generic.inputs, generic.body.args, strict=False)
     return [*(operand.array for operand, x in pairs if x.first_use is not None), *loaded]
 
@@ -43,7 +44,7 @@ def _only_moves(generic: Generic) -> bool:
         len(generic.steps) <= _LARGEST_MOVE
         and all(argument.first_use is None for argument in generic.body.args)
         and all(op.results[0].type == INDEX or op.name in _COUNTING for op in generic.steps)
-        and sum(op.name == "tensor.extract" for op in generic.steps) <= 1
+        and sum(op.name == Tensor.EXTRACT for op in generic.steps) <= 1
     )
 
 
@@ -75,7 +76,7 @@ class _Function:
                 targets = op.operands[1:2] if op.name.startswith("tensor.") else op.operands
                 self.updated.update(map(self._base, filter(is_tensor, targets)))
                 epoch += 1
-            elif op.name in ("linalg.generic", "tensor.extract", "tensor.reshape"):
+            elif op.name in (Linalg.GENERIC, Tensor.EXTRACT, Tensor.RESHAPE):
                 if op.parent_op() not in self.generics:
                     self.ops.append(op)
                     self.epochs[op] = epoch
@@ -84,7 +85,7 @@ class _Function:
 
     @staticmethod
     def _base(array: SSAValue) -> SSAValue:
-        view = maker(array, "tensor.reshape")
+        view = maker(array, Tensor.RESHAPE)
         return view.operands[0] if view else array
 
     def map_of(self, array: SSAValue) -> Generic | None:
@@ -108,7 +109,7 @@ class _Moves(_Function):
         return any(changed)
 
     def _absorb(self, op: Operation) -> bool:
-        if op.name == "tensor.reshape":
+        if op.name == Tensor.RESHAPE:
             return self._refill(op)
         if op.regions:  # its operands may have been rebuilt
             self.generics[op] = Generic(op)
@@ -182,7 +183,7 @@ class _Chains(_Function):
         """Where each use needs an element of an array; None for a use that needs all of it."""
         for use in array.uses:
             user = use.operation
-            if user.name == "tensor.extract":
+            if user.name == Tensor.EXTRACT:
                 reader = user if user in self.places else user.parent_op()
                 assert reader is not None
                 yield _Place(self.places[reader].root, tuple(user.operands[1:]))
@@ -230,7 +231,7 @@ def unshare_fills(function: FuncOp) -> None:
             if user in found.generics:
                 writes = use.index >= len(found.generics[user].inputs)
             else:
-                writes = user.name.startswith("tensor.insert") and use.index == 1
+                writes = user.name.startswith(Tensor.INSERT) and use.index == 1
             if value and writes and not (array.has_one_use() and user.parent is op.parent):
                 with found.b.before(user):
                     user.operands[use.index] = full(found.b, generic.domain, value)

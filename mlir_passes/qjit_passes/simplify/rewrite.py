@@ -18,12 +18,13 @@ from qjit_passes.ir.effects import PURE, effects_of
 from qjit_passes.ir.generic import Generic, form_of
 from qjit_passes.ir.module import Functions, replace
 from qjit_passes.ir.types import is_array, is_inexact, is_mutable
+from qjit_passes.ops import Gradient, Linalg, MemRef, Runtime, Scf
 from qjit_passes.simplify.arithmetic import Arithmetic
 from qjit_passes.simplify.folds import FOLDS
 
 _SCALAR_DIALECTS = ("arith.", "math.", "complex.")
 # These can neither fail nor take long, so they may run even where their loop would not have.
-_HARMLESS = (*_SCALAR_DIALECTS, "tensor.", "linalg.generic", "gradient.stop", "runtime.math")
+_HARMLESS = (*_SCALAR_DIALECTS, "tensor.", Linalg.GENERIC, Gradient.STOP, Runtime.MATH)
 
 
 @dataclass
@@ -97,12 +98,12 @@ class _Rewriter:
         if not op.regions:
             return
         outer, depth = self.scopes[-1], len(self.scopes)
-        is_generic = op.name == "linalg.generic"
+        is_generic = op.name == Linalg.GENERIC
         if is_generic:
             self.generic = Generic(op)
         runs = self.generic.work if is_generic else trip_count(op)
-        floor = depth if op.name == "scf.if" or runs == 0 else outer.floor
-        if op.name == "scf.for":
+        floor = depth if op.name == Scf.IF or runs == 0 else outer.floor
+        if op.name == Scf.FOR:
             (start, _), (_, stop) = map(self.arithmetic.range_of, op.operands[:2])
             self.arithmetic.ranges[op.regions[0].block.args[0]] = start, max(start, stop - 1)
         for block in [op.regions[0].block] if is_generic else blocks_of(op):
@@ -132,11 +133,11 @@ class _Rewriter:
     def place(self, op: Operation) -> None:
         """Merges an op with an equal one, or else moves it as far out as it can go."""
         here = depth = len(self.scopes) - 1
-        outermost = here if op.name == "linalg.index" else 0
+        outermost = here if op.name == Linalg.INDEX else 0
         key: tuple[Hashable, ...] = ()
-        if op.name == "memref.load":
+        if op.name == MemRef.LOAD:
             key = (self.writes,)
-        elif op.name == "linalg.index":
+        elif op.name == Linalg.INDEX:
             extent = self.generic.domain[attribute(op, "dim")]
             self.arithmetic.ranges[op.results[0]] = 0, max(extent - 1, 0)
         elif self.is_value(op):

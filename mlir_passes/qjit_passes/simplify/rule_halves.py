@@ -13,8 +13,9 @@ from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.control import used_by
 from qjit_passes.ir.module import Functions
 from qjit_passes.ir.types import is_handle
+from qjit_passes.ops import Tensor
 
-_FREE = CONSTANT_OPS | {"tensor.empty"}
+_FREE = CONSTANT_OPS | {Tensor.EMPTY}
 
 
 def split_rule(functions: Functions, function: FuncOp) -> None:

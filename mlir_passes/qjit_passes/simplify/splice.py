@@ -9,6 +9,7 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.generic import Access, Generic, Operand, assemble, identity, position
 from qjit_passes.ir.module import maker, replace
 from qjit_passes.ir.types import element_of, shape_of
+from qjit_passes.ops import Linalg, Tensor
 
 Indices = tuple[int | SSAValue | None, ...]
 """For each axis: a dimension of the reader's domain, a computed index, or None for 0."""
@@ -27,7 +28,7 @@ def _long_axes(array: SSAValue) -> list[int]:
 
 def unwrapped(array: SSAValue) -> SSAValue:
     """The array behind a reshape that only adds or removes axes of length 1."""
-    view = maker(array, "tensor.reshape")
+    view = maker(array, Tensor.RESHAPE)
     return view.operands[0] if view and _long_axes(view.operands[0]) == _long_axes(array) else array
 
 
@@ -76,9 +77,9 @@ class _Splicer:
             if argument.first_use is not None:
                 values[argument] = self.element(array, follow(access, point))
         for op in generic.steps:
-            if op.name == "linalg.index":
+            if op.name == Linalg.INDEX:
                 values[op.results[0]] = self.index(point[attribute(op, "dim")])
-            elif op.name == "tensor.extract":
+            elif op.name == Tensor.EXTRACT:
                 array, *indices = (values.get(value, value) for value in op.operands)
                 values[op.results[0]] = self.element(array, tuple(indices))
             else:
@@ -89,7 +90,7 @@ class _Splicer:
 def splice(b: Builder, reader: Operation, producers: Producers) -> Operation | None:
     """Replaces a generic or a `tensor.extract`. Returns the new generic."""
     with b.before(reader):
-        if reader.name == "tensor.extract":
+        if reader.name == Tensor.EXTRACT:
             array, *indices = reader.operands
             replace(reader, [_Splicer(b, producers, None).element(array, tuple(indices))])
             return None
@@ -97,6 +98,6 @@ def splice(b: Builder, reader: Operation, producers: Producers) -> Operation | N
         body = Block(arg_types=[value.type for value in generic.accumulators])
         splicer = _Splicer(b, producers, body)
         with b.inside(body):
-            b.op("linalg.yield", splicer.run(generic, identity(len(generic.domain)), body.args))
+            b.op(Linalg.YIELD, splicer.run(generic, identity(len(generic.domain)), body.args))
         replace(reader, assemble(b, generic.domain, splicer.inputs, generic.outputs, body))
         return body.parent_op()

@@ -32,6 +32,7 @@ from qjit_passes.ir.module import maker, replace, terminator
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import element_of, is_tensor, shape_of, size_of
 from qjit_passes.memory.aliases import ancestors, is_inside
+from qjit_passes.ops import Arith, Linalg, Scf, Tensor
 
 _LONGEST_HISTORY = 32  # updates; a bound keeps the pass linear
 _SMALL = 16  # elements, which are copied sooner than patched
@@ -42,9 +43,9 @@ def _predecessor(version: SSAValue) -> SSAValue | None:
     if not isinstance(version, OpResult):
         return None
     op = version.op
-    if op.name == "tensor.reshape":
+    if op.name == Tensor.RESHAPE:
         return op.operands[0]
-    if op.name in ("tensor.insert", "tensor.insert_slice"):
+    if op.name in (Tensor.INSERT, Tensor.INSERT_SLICE):
         has_offsets = len(op.operands) == 2 + len(shape_of(version))
         return op.operands[1] if has_offsets else None
     if trip_count(op):  # a scatter
@@ -65,9 +66,9 @@ def _history(version: SSAValue) -> list[SSAValue]:
 def _changed(version: OpResult) -> int:
     """How many elements the last step to a version may change."""
     op = version.op
-    if op.name == "scf.for":
+    if op.name == Scf.FOR:
         return (trip_count(op) or 0) * sum(map(_changed, _steps_in(version)))
-    return 0 if op.name == "tensor.reshape" else size_of(op.operands[0])
+    return 0 if op.name == Tensor.RESHAPE else size_of(op.operands[0])
 
 
 def _steps_in(result: OpResult) -> list[OpResult]:
@@ -135,9 +136,9 @@ class _Patcher:
 
     def _patches(self, steps: list[OpResult], undoes: bool) -> list[_Patch]:
         return [
-            (self._loop if step.op.name == "scf.for" else self._window)(step, undoes)
+            (self._loop if step.op.name == Scf.FOR else self._window)(step, undoes)
             for step in steps
-            if step.op.name != "tensor.reshape"
+            if step.op.name != Tensor.RESHAPE
         ]
 
     def _window(self, version: OpResult, undoes: bool) -> _Patch:
@@ -203,7 +204,7 @@ class _Patcher:
 def _where(b: Builder, op: Operation) -> bool:
     """A `select` between two whole inputs, by a scalar or by a test of a third input."""
     choice = (
-        maker(terminator(op.regions[0].block).operands[0], "arith.select") if op.results else None
+        maker(terminator(op.regions[0].block).operands[0], Arith.SELECT) if op.results else None
     )
     if choice is None or not (generic := Generic(op)).is_map or generic.steps[-1:] != [choice]:
         return False
@@ -216,7 +217,7 @@ def _where(b: Builder, op: Operation) -> bool:
         replace(op, [then])
         return True
     tested = {condition, *(value for step in steps for value in step.operands)} & inputs.keys()
-    is_simple = len(tested) == 1 and all(step.name == "arith.cmpi" for step in steps)
+    is_simple = len(tested) == 1 and all(step.name == Arith.CMPI for step in steps)
     if not (is_simple or not (steps or tested)) or (route := _route(then, otherwise)) is None:
         return False
     (source,), is_uphill = tested or [condition], route.is_uphill
@@ -226,7 +227,7 @@ def _where(b: Builder, op: Operation) -> bool:
         for step in steps:
             b.clone(step, values)
         pair = (patched, current) if is_uphill else (current, patched)
-        return b.value("arith.select", [values.get(condition, condition), *pair])
+        return b.value(Arith.SELECT, [values.get(condition, condition), *pair])
 
     with b.before(op):
         flags = tabulate(b, generic.domain, [inputs[x] for x in tested], lambda x=source: x)
@@ -262,12 +263,12 @@ def _branch(b: Builder, op: Operation) -> bool:
 def _visit(b: Builder, block: Block) -> bool:
     changed = False
     for op in list(block.ops):
-        if op.name == "linalg.generic":
+        if op.name == Linalg.GENERIC:
             changed |= _where(b, op)
         elif op.name in CONTROL_FLOW:
             for inner in blocks_of(op):
                 changed |= _visit(b, inner)
-            changed |= op.name == "scf.if" and _branch(b, op)
+            changed |= op.name == Scf.IF and _branch(b, op)
     return changed
 
 

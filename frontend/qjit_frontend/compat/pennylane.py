@@ -1,0 +1,258 @@
+"""What we need of PennyLane beyond its public interface, and what we change in it.
+
+Each patch is permanent and leaves code outside a capture as it was, so there is nothing to undo and
+no window in which another thread sees something else.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from inspect import signature
+from types import FunctionType
+from typing import Any
+
+import jax
+import jax.extend.core
+import numpy as np
+import pennylane as qml
+from pennylane.capture import ABCCaptureMeta
+from pennylane.measurements import Shots
+from pennylane.queuing import AnnotatedQueue, QueuingManager
+from pennylane.workflow.qnode import _to_qfunc_output_type
+
+from qjit_frontend.tracing.blame import blame
+from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.state import is_capturing, setting
+
+_OWN_QUEUES: ContextVar[list[Any] | None] = ContextVar("queues", default=None)
+
+
+def own_queues() -> AbstractContextManager[None]:
+    """Stops recording, and gives this thread a stack of queues that no other sees."""
+    return setting(_OWN_QUEUES, [])
+
+
+def separate_queues() -> None:
+    """PennyLane has one stack of queues for the whole process, which `own_queues` steps out of.
+
+    Another thread's gates would land in our circuit, and its `stop_recording` would drop ours.
+    """
+
+    def stack() -> list[Any]:
+        own = _OWN_QUEUES.get()
+        return QueuingManager._active_contexts if own is None else own
+
+    def stop_recording(cls: Any) -> Iterator[None]:
+        with cls._set_aside():
+            yield
+
+    generator = QueuingManager.stop_recording.__wrapped__
+    shared = contextmanager(FunctionType(generator.__code__, generator.__globals__))
+    methods: dict[str, Callable[..., Any]] = {
+        "add_active_queue": lambda queue: stack().append(queue),
+        "remove_active_queue": lambda: stack().pop(),
+        "recording": lambda: bool(stack()),
+        "active_context": lambda: queues[-1] if (queues := stack()) else None,
+        "_set_aside": lambda: shared(QueuingManager) if _OWN_QUEUES.get() is None else own_queues(),
+    }
+    for name, method in methods.items():
+        setattr(QueuingManager, name, staticmethod(method))
+    # Many of PennyLane's functions were decorated with this one at import, so it changes in place.
+    generator.__code__ = stop_recording.__code__
+    for kind in (AnnotatedQueue, qml.tape.QuantumTape):
+        kind._lock = _WhileShared(kind._lock)
+
+
+class _WhileShared:
+    """A lock on the shared stack. Held while a circuit is traced, it could deadlock with the lock
+    of a function that is being compiled."""
+
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+
+    def acquire(self) -> bool:
+        return _OWN_QUEUES.get() is not None or self._lock.acquire()
+
+    def release(self) -> None:
+        if _OWN_QUEUES.get() is None:
+            self._lock.release()
+
+
+def intercept_qnodes(stage: Callable[[qml.QNode, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """PennyLane's compiler interface has no hook for a QNode that is called during a capture."""
+    plain = qml.QNode.__call__
+
+    @wraps(plain)
+    def call(self: qml.QNode, /, *args: Any, **kwargs: Any) -> Any:
+        return stage(self, args, kwargs) if is_capturing() else plain(self, *args, **kwargs)
+
+    qml.QNode.__call__ = call
+
+
+def refuse_autograd_optimisers() -> None:
+    """These move only arguments that have `requires_grad`, and would leave a tracer as it is."""
+
+    def guarded(plain: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(plain)
+        def step(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_capturing():
+                raise refusal(
+                    f"{type(self).__name__} cannot step inside a compiled function; compile its "
+                    "cost function and call it from outside, or use optax"
+                )
+            return plain(self, *args, **kwargs)
+
+        return step
+
+    for family in ("GradientDescent", "QNG", "SPSA", "QNSPSA", "ShotAdaptive"):
+        optimiser = getattr(qml, f"{family}Optimizer")
+        for name in ("step", "step_and_cost"):
+            setattr(optimiser, name, guarded(getattr(optimiser, name)))
+
+
+def _is_operator(value: Any) -> bool:
+    return isinstance(value, qml.operation.Operator)
+
+
+def construct_operators_from_tracers() -> None:
+    """Operators make NumPy arrays of parameters that are lists, such as `[0.1, 0.2]`, and
+    `Adder(k, ...)` and others take only a Python integer. An argument has ceased to be either."""
+    plain = ABCCaptureMeta.__call__
+
+    def traced(arguments: Any, kinds: str) -> list[Any]:
+        leaves = jax.tree.leaves(arguments, _is_operator)
+        return [x for x in leaves if isinstance(x, jax.core.Tracer) and x.dtype.kind in kinds]
+
+    def as_array(argument: Any) -> Any:
+        is_real = isinstance(argument, list | tuple) and traced(argument, "fc")
+        return jax.numpy.array(argument) if is_real else argument
+
+    def construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                return plain(cls, *args, **kwargs)
+            except jax.errors.TracerArrayConversionError:
+                if not is_capturing():
+                    raise
+            return plain(cls, *map(as_array, args), **{k: as_array(x) for k, x in kwargs.items()})
+        except Exception as error:
+            if is_capturing():
+                given = [args, [value for name, value in kwargs.items() if name != "wires"]]
+                blame(error, traced(given, "biu"), are_needed=True)
+            raise
+
+    ABCCaptureMeta.__call__ = construct
+
+
+class UnchosenSeed(int):
+    """The seed that PennyLane has drawn for a classical shadow, when the user gave none."""
+
+
+def mark_unchosen_seeds() -> None:
+    """Drawn while tracing, such a seed would give every call the same bases, whatever `seed=`."""
+
+    def marked(plain: Callable[..., Any]) -> Callable[..., Any]:
+        def measure(*args: Any, **kwargs: Any) -> Any:
+            result = plain(*args, **kwargs)
+            if is_capturing() and not signature(plain).bind(*args, **kwargs).arguments.get("seed"):
+                result.seed = UnchosenSeed(result.seed)
+            return result
+
+        return measure
+
+    def forward(*args: Any, _target: Any, **kwargs: Any) -> Any:
+        return _target(*args, **kwargs)
+
+    # They may have been imported by name already, so they change in place.
+    for function in (qml.classical_shadow, qml.shadow_expval):
+        plain = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+        plain.__annotations__, function.__wrapped__ = function.__annotations__, plain
+        function.__defaults__, function.__kwdefaults__ = None, {"_target": marked(plain)}
+        function.__code__ = forward.__code__
+
+
+def keep_faults_of_basis_states() -> None:
+    """`BasisState` skips its checks for a tracer, and then casts 0.5 to 0 and drops high bits.
+
+    Such a state gets the digit 2 instead, which is refused when the gate runs.
+    """
+    plain = qml.BasisState.__init__
+
+    @wraps(plain)
+    def initialise(self: Any, state: Any, wires: Any, *args: Any, **kwargs: Any) -> None:
+        if is_capturing() and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(state)):
+            state, count = jax.numpy.asarray(state), len(qml.wires.Wires(wires))
+            if not state.ndim and state.dtype.kind in "iu":
+                bits = state.astype(int) >> np.arange(count)[::-1]
+                state = jax.numpy.where(bits[0] > 1, 2, bits & 1)
+            elif state.dtype.kind in "fc":
+                state = jax.numpy.where((state == 0) | (state == 1), state.real, 2)
+        plain(self, state, wires, *args, **kwargs)
+
+    qml.BasisState.__init__ = initialise
+
+
+# Private names.
+
+
+def shots_of(qnode: qml.QNode, kwargs: dict[str, Any]) -> Shots:
+    """It takes a keyword argument `shots` out of `kwargs`."""
+    return Shots(qnode._get_shots(kwargs))
+
+
+def in_returned_structure(result: Any, output: Any, shots: Shots) -> Any:
+    """A tape's result, arranged as the measurements were that its quantum function returned."""
+    return _to_qfunc_output_type(result, output, shots.has_partitioned_shots)
+
+
+def with_last_options(qnode: qml.QNode, **options: Any) -> qml.QNode:
+    """A QNode whose last transform has more keyword arguments."""
+    qnode, last = copy.copy(qnode), copy.copy(qnode.compile_pipeline[-1])
+    last._kwargs = last.kwargs | options
+    qnode.compile_pipeline._compile_pipeline[-1] = last
+    return qnode
+
+
+def is_applied(item: Any) -> bool:
+    """Whether something queued is part of the circuit, unlike a measurement or an observable."""
+    return getattr(item, "_queue_category", "_ops") == "_ops"
+
+
+def debugger_of(device: Any) -> Any:
+    """What `qml.snapshots` has attached to a device, or None."""
+    return getattr(device, "_debugger", None)
+
+
+def is_plain_null_qubit(device: Any) -> bool:
+    """Whether a `null.qubit` neither writes down resources nor imitates another device."""
+    return not device.device_kwargs["track_resources"] and device._target_device is None
+
+
+def dtype_asked_of(measurement: Any) -> Any:
+    return getattr(measurement, "_dtype", None)
+
+
+def with_hyperparameters(op: Any, **changes: Any) -> Any:
+    op = copy.copy(op)
+    op._hyperparameters = op.hyperparameters | changes
+    return op
+
+
+def with_attributes(old: Any, values: Iterable[Any]) -> Any:
+    """A copy with other values in `vars`, for which no constructor runs."""
+    new = object.__new__(type(old))
+    vars(new).update(zip(vars(old), values, strict=True))
+    if "_hash" in vars(new):  # cached, and a tracer's hash is its address
+        new._hash = None
+    return new
+
+
+def with_generator(device: Any, new_seed: Callable[[], int]) -> Any:
+    """Devices have no public way to be seeded again, but PennyLane's simulators all keep `_rng`."""
+    if not isinstance(vars(device).get("_rng"), np.random.Generator):
+        return device
+    device = copy.copy(device)
+    device._rng = np.random.default_rng(new_seed())
+    return device

@@ -1,0 +1,1 @@
+"""Finds out which circuits a compiled program runs, for drawings, counts and export."""

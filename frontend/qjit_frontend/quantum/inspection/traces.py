@@ -1,0 +1,91 @@
+"""What the trace back end has kept of a circuit, as PennyLane's operators or resources."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.ops import MidMeasure
+from pennylane.resource.resource import resources_from_tape
+from pennylane.tape import QuantumScript
+
+from qjit_frontend.quantum.operators.gates import without_scopes
+from qjit_frontend.quantum.primitives import End, Start
+from qjit_passes.circuit.gates import Gate
+from qjit_runtime.backends.trace.reading import Event, Kind, Reading
+from qjit_runtime.gates import GATES, decode
+
+_ARRAYS = {"matrix": qml.QubitUnitary, "diagonal": qml.DiagonalQubitUnitary, "state": qml.StatePrep}
+
+
+def _labelled(positions: Sequence[int], labels: Sequence[Hashable]) -> list[Hashable]:
+    """Qubits beyond the device's own are work wires, which the compiler has allocated."""
+    return [labels[k] if k < len(labels) else f"work{k - len(labels)}" for k in positions]
+
+
+def _item(event: Event, labels: Sequence[Hashable]) -> Any:
+    name, wires = event.name, _labelled(event.wires, labels)
+    if name in GATES:
+        return Gate(
+            name, tuple(event.words.view(float).tolist()), tuple(wires), *decode(event.header)
+        )
+    if name in _ARRAYS:
+        entries = event.words.view(complex).copy()
+        return _ARRAYS[name](
+            entries.reshape(2 ** len(wires), -1) if name == "matrix" else entries, wires
+        )
+    if name == "measure":  # the outcome stands as a postselection, which replays it
+        reset, outcome = event.header[5:7]
+        return MidMeasure(qml.wires.Wires(wires), bool(reset), None if outcome < 0 else outcome)
+    return {"control": Start(wires, event.words), "adjoint": Start(), "end": End(False)}[name]
+
+
+def operations_in(reading: Reading, labels: Sequence[Hashable]) -> list[Any]:
+    return without_scopes(_item(event, labels) for event in reading.events())
+
+
+def _example(kind: Kind) -> tuple[Any, int]:
+    """An operator that has the name of all those of a kind, and their number of wires."""
+
+    def values(of: Kind, count: int) -> tuple[bool, ...]:
+        return (not of.has_false_control, *[True] * count)[:count]
+
+    size, scope = kind.wires + kind.controls, kind.scope
+    items: list[Any]
+    if gate := GATES.get(kind.name):
+        word, controls = "Z" * kind.wires * gate.has_word, values(kind, kind.controls)
+        angles = (0.0,) * gate.parameters
+        items = [Gate(kind.name, angles, tuple(range(size)), controls, kind.is_inverted, word)]
+    elif kind.name in _ARRAYS:
+        entries = {"matrix": np.eye(2), "diagonal": np.ones(2), "state": np.eye(2)[0]}[kind.name]
+        items = [_ARRAYS[kind.name](entries, [0])]
+    else:
+        items = [MidMeasure(qml.wires.Wires(0))]
+    while scope is not None:
+        start = Start(range(size, size + scope.wires), values(scope, scope.wires))
+        items = [Start() if scope.name == "adjoint" else start, *items, End(False)]
+        size, scope = size + scope.wires, scope.scope
+    return without_scopes(items)[0], size
+
+
+def resources_in(
+    reading: Reading, labels: Sequence[Hashable], ending: QuantumScript, has_depth: bool
+) -> Any:
+    """What `qml.specs` would count. `ending` has the measurements."""
+    types: Counter[str] = Counter()
+    sizes: Counter[int] = Counter()
+    for kind, count in reading.counts():
+        op, size = _example(kind)
+        (name,) = resources_from_tape(QuantumScript([op]), False).gate_types
+        types[name] += count
+        sizes[size] += count
+    used = ending.copy(operations=[qml.Identity(_labelled(reading.wires, labels))])
+    depth = reading.depth if has_depth else None
+    return replace(
+        resources_from_tape(used, False),
+        gate_types=dict(types),
+        gate_sizes=dict(sizes),
+        depth=depth,
+    )

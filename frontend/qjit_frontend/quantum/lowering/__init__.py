@@ -1,0 +1,1 @@
+"""From the primitives of a circuit to the `quantum` dialect."""

@@ -1,0 +1,1 @@
+"""From measurements to readouts of the register, and what is computed from those."""

@@ -1,0 +1,126 @@
+"""The simulator's measurements, as JAX functions. `shots` is 0 for exact values."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+from jax.core import ShapedArray, Tracer
+from pennylane.ops.qubit.observables import StateVectorProjector
+from pennylane.queuing import QueuingManager
+
+from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.operators.observables import Word
+from qjit_frontend.quantum.primitives import End, Entry, Start, as_array, instruction, positions
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.source import refusal
+from qjit_passes.ir.attributes import Line
+from qjit_passes.ops import Quantum
+
+WIDEST_WORD = 62
+_WIDEST_RESULT = 40
+
+
+def _size(wires: int, what: str, line: Line | None) -> int:
+    if wires > _WIDEST_RESULT:
+        message = f"{what} would have 2^{wires} elements, which no memory can hold"
+        raise refusal(message, MemoryError, line)
+    return 2**wires
+
+
+def pauli_masks(words: Sequence[Word]) -> tuple[list[Any], np.ndarray]:
+    """The wires of some words, and each word's X and Z masks, in which bit k is wire k."""
+    bits: dict[Any, int] = {}
+    masks = []
+    for word in words:
+        x = z = 0
+        for wire, letter in word.items():
+            bit = bits.setdefault(wire, 1 << len(bits))
+            x |= bit * (letter != "Z")
+            z |= bit * (letter != "X")
+        masks.append((x, z))
+    return list(bits), np.array(masks, np.int64).reshape(-1, 2)
+
+
+def paulis(words: Sequence[Word], shots: Any, line: Line | None) -> Any:
+    if len({wire for word in words for wire in word}) > WIDEST_WORD:  # many run-time wires
+        if len(words) == 1:
+            raise refusal("expval is on more qubits than any memory can hold", MemoryError, line)
+        halves = words[: len(words) // 2], words[len(words) // 2 :]
+        return jnp.concatenate([paulis(half, shots, line) for half in halves])
+    wires, masks = pauli_masks(words)
+    places, result = (
+        positions(wires, "The observable", line),
+        ShapedArray((len(words),), np.float64),
+    )
+    return instruction(Quantum.PAULIS, places, masks, shots, result=result, line=line)
+
+
+def probs(wires: Sequence[Any], shots: Any, line: Line | None) -> Any:
+    result = ShapedArray((_size(len(wires), "probs", line),), np.float64)
+    return instruction(
+        Quantum.PROBS, positions(wires, "probs", line), shots, result=result, line=line
+    )
+
+
+def density_matrix(wires: Sequence[Any], line: Line | None) -> Any:
+    _size(2 * len(wires), "density_matrix", line)
+    result = ShapedArray((2 ** len(wires),) * 2, np.complex128)
+    places = positions(wires, "density_matrix", line)
+    return instruction(Quantum.DENSITY_MATRIX, places, result=result, line=line)
+
+
+def state(qubits: int, line: Line | None) -> Any:
+    result = ShapedArray((_size(qubits, "state", line),), np.complex128)
+    return primitives.state_p.bind(results=(result,))[0]
+
+
+def sample(
+    wires: Sequence[Any], shots: Any, most: int, line: Line | None, **attributes: Any
+) -> Any:
+    """`most` outcomes, of which the first `shots` are defined."""
+    result, places = ShapedArray((most,), np.int64), positions(wires, "sample", line)
+    return instruction(Quantum.SAMPLE, places, shots, result=result, line=line, **attributes)
+
+
+@contextmanager
+def rotated(ops: Sequence[Any], line: Line | None) -> Iterator[None]:
+    """Applies operators for the measurements inside, and then takes them back."""
+    primitives.apply([Entry(op, line) for op in ops])
+    yield
+    if ops:
+        primitives.apply([Entry(item, line) for item in (Start(), *ops, End(controlled=False))])
+
+
+@QueuingManager.stop_recording()
+def eigenbasis(op: Any) -> tuple[list[Any], Any]:
+    """Operators that diagonalise an observable, and its eigenvalue for each outcome after them."""
+    numbers = [x for x in tracers_in(op) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    if isinstance(op, qml.ops.SProd):
+        rotation, values = eigenbasis(op.base)
+        return rotation, as_array(qml.math.real(op.scalar), np.float64) * values
+    if op.has_diagonalizing_gates and not numbers:
+        return op.diagonalizing_gates(), np.real(op.eigvals()).astype(float)
+    # `probs(op=...)` shows the order of the outcomes, so these two keep to PennyLane's.
+    if isinstance(op, StateVectorProjector):
+        return op.diagonalizing_gates(), np.eye(1, 2 ** len(op.wires))[0]
+    is_composite = isinstance(op, qml.ops.Prod | qml.ops.Sum) and not tracers_in(op.wires)
+    if is_composite and len(op.overlapping_ops) > 1:
+        return _eigenbasis_by_parts(op)
+    matrix = as_array(op.matrix() if op.has_matrix else op.sparse_matrix(), np.complex128)
+    values, vectors = (jnp if isinstance(matrix, Tracer) else np).linalg.eigh(matrix)
+    return [qml.QubitUnitary(vectors.conj().T, op.wires)], values
+
+
+def _eigenbasis_by_parts(op: Any) -> tuple[list[Any], Any]:
+    """For a sum or a product whose parts are on different wires."""
+    join, fold = (qml.prod, jnp.prod) if isinstance(op, qml.ops.Prod) else (qml.sum, jnp.sum)
+    rotations, spectra = [], []
+    for group in op.overlapping_ops:
+        part = join(*group) if len(group) > 1 else group[0]
+        rotation, values = eigenbasis(part)
+        rotations += rotation
+        spectra.append(qml.math.expand_vector(values, part.wires, op.wires))
+    return rotations, fold(jnp.stack(spectra), axis=0)

@@ -1,0 +1,205 @@
+"""Measurements with shots.
+
+As in PennyLane, measurements whose bases agree on every wire share their shots. A group with a
+`sample` or `counts` draws outcomes one by one; any other draws only how often each outcome came,
+which the parameter-shift rule can differentiate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import Tracer
+
+from qjit_frontend.quantum.measurements import readout
+from qjit_frontend.quantum.measurements.averages import Moments, outcome_of, weighted
+from qjit_frontend.quantum.measurements.requests import Request
+from qjit_frontend.quantum.measurements.shadows import SHADOWS
+from qjit_frontend.quantum.operators.gates import to_z_basis
+from qjit_frontend.quantum.operators.observables import Word
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+
+PER_SHOT = ("sample", "counts")
+DISCARDED = np.iinfo(np.int32).min
+"""Stands in a sample for a shot that postselection has discarded."""
+
+_WIDEST_SHARED_DISTRIBUTION = 14
+
+
+def _static(default: Any) -> Any:
+    return field(default=default, metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Draws:
+    """The shots of one request on one branch, and how to read a value from each."""
+
+    outcomes: Any
+    """Of the whole group; None where every shot has the value `table`."""
+    table: Any = None
+    form: str = _static("constant")
+    shifts: tuple[int, ...] = _static(())
+    """Where the request's wires are in an outcome."""
+    levels: tuple[float, ...] | None = _static(None)
+    """The values that can occur, if they are known."""
+
+    def read(self, outcome: Any) -> Any:
+        """The value for one outcome, or for each of an array."""
+        if self.form == "constant":
+            return jnp.broadcast_to(self.table, jnp.shape(outcome) + jnp.shape(self.table))
+        if self.form == "parity":
+            ones = lax.population_count(outcome & sum(1 << shift for shift in self.shifts))
+            return self.table * (1 - 2 * (ones & 1))
+        if self.form == "bits":
+            return (outcome[..., None] >> np.array(self.shifts)) & 1
+        index = outcome & 0
+        for shift in self.shifts:
+            index = 2 * index + ((outcome >> shift) & 1)
+        return index if self.form == "index" else jnp.asarray(self.table)[index]
+
+
+@dataclass(eq=False)
+class _Group:
+    letters: Word
+    members: list[int]
+    is_open: bool
+    is_per_shot: bool
+
+
+def _letters(request: Request) -> Word | None:
+    """The Pauli basis in which a request is measured, if there is one."""
+    if request.observable is None:
+        return dict.fromkeys(request.wires, "Z")
+    if not request.observable.is_word:
+        return None
+    (word,) = request.observable.paulis.words
+    return (
+        {wire: word.get(wire, "Z") for wire in request.wires} if request.kind == "probs" else word
+    )
+
+
+def _groups(requests: Sequence[Request]) -> list[_Group]:
+    groups: list[_Group] = []
+    kinds = (*PER_SHOT, "probs", "expval", "var")
+    chosen = [i for i, r in enumerate(requests) if r.kind in kinds and r.value is None]
+    for i in sorted(chosen, key=lambda i: requests[i].kind not in PER_SHOT):
+        letters, is_per_shot = _letters(requests[i]), requests[i].kind in PER_SHOT
+        is_open = letters is not None and not tracers_in(requests[i].wires)
+        for group in groups if is_open else ():
+            assert letters is not None
+            joined = letters | group.letters
+            fits = group.is_per_shot or len(joined) <= _WIDEST_SHARED_DISTRIBUTION
+            if group.is_open and fits and letters.items() <= joined.items():
+                group.letters |= letters
+                group.members.append(i)
+                break
+        else:
+            basis = dict.fromkeys(requests[i].wires, "Z") if letters is None else dict(letters)
+            groups.append(_Group(basis, [i], is_open, is_per_shot))
+    return [group for group in groups if group.is_per_shot or len(group.members) > 1]
+
+
+def _levels(values: Any) -> tuple[float, ...] | None:
+    return None if isinstance(values, Tracer) else tuple(np.unique(np.round(values, 12)))
+
+
+def _reader(request: Request, wires: list[Any], eigenvalues: Any) -> Draws:
+    shift_of = {wire: len(wires) - 1 - k for k, wire in enumerate(wires)}
+    shifts = tuple(
+        shift_of[wire] for wire in _letters(request) or request.wires if wire in shift_of
+    )
+    if request.kind == "probs":
+        return Draws(None, None, "index", shifts)
+    if request.observable is not None and request.observable.is_word:
+        (word,), scale = request.observable.paulis.words, request.observable.paulis.coefficients
+        levels = _levels(scale * np.array([-1.0, 1.0]))
+        return Draws(None, scale[0], "parity", tuple(shift_of[wire] for wire in word), levels)
+    table = request.options.get("eigvals") if eigenvalues is None else eigenvalues
+    if table is not None:
+        return Draws(None, table, "table", shifts, _levels(table))
+    return Draws(None, None, "bits" if request.kind == "sample" else "index", shifts)
+
+
+def _measure_group(group: _Group, requests: Sequence[Request], shots: Any, most: int) -> list[Any]:
+    members, wires = [requests[i] for i in group.members], list(group.letters)
+    first = members[0]
+    rotation, eigenvalues = to_z_basis(group.letters), None
+    if _letters(first) is None:
+        rotation, eigenvalues = readout.eigenbasis(first.operator)
+    readers = [_reader(request, wires, eigenvalues) for request in members]
+    with readout.rotated(rotation, first.line):
+        if group.is_per_shot:
+            outcomes = readout.sample(wires, shots, most, first.line)
+            return [replace(reader, outcomes=outcomes) for reader in readers]
+        chances = readout.probs(wires, shots, first.line)
+
+    moments = []
+    for request, reader in zip(members, readers, strict=True):
+        values = reader.read(jnp.arange(len(chances)))
+        if request.kind == "probs":
+            moments.append(jnp.zeros(2 ** len(reader.shifts)).at[values].add(chances))
+        else:
+            moments.append(weighted(request.kind, values, chances))
+    return moments
+
+
+def take_shots(requests: Sequence[Request], moments: Moments, most: int) -> list[Any]:
+    """For each request its `Draws`, or else its moment. No branch has more than `most` shots."""
+    found: dict[int, Any] = {}
+    for group in _groups(requests):
+        measured = _measure_group(group, requests, moments.shots, most)
+        found.update(zip(group.members, measured, strict=True))
+    for i, request in enumerate(requests):
+        if request.kind in SHADOWS:
+            found[i] = SHADOWS[request.kind](request, most)
+        elif request.kind in PER_SHOT and request.value is not None:
+            found[i] = _of_outcomes(request)
+    rest = [i for i in range(len(requests)) if i not in found]
+    found.update(zip(rest, moments.take([requests[i] for i in rest]), strict=True))
+    return [found[i] for i in range(len(requests))]
+
+
+def _of_outcomes(request: Request) -> Draws:
+    value = request.value
+    if request.kind == "counts" and (value.ndim or value.dtype == bool):
+        bits = jnp.atleast_1d(value)
+        return Draws(None, outcome_of(bits), levels=tuple(range(2 ** len(bits))))
+    return Draws(
+        None,
+        value.astype(int) if value.dtype == bool else value,
+        levels=request.options.get("levels"),
+    )
+
+
+def _counts(draws: Draws, values: Any, is_kept: Any) -> tuple[Any, Any]:
+    if draws.form == "index":
+        levels, places = jnp.arange(2 ** len(draws.shifts)), values
+    elif draws.levels is not None:
+        known = np.array(draws.levels)
+        levels = jnp.asarray(known, values.dtype)
+        places = jnp.sum(values[:, None] > (known[1:] + known[:-1]) / 2, axis=1)
+    else:  # as many places as shots; those left over have the count 0
+        unused = jnp.nan if values.dtype.kind == "f" else DISCARDED
+        levels, places = jnp.unique(
+            values, return_inverse=True, size=len(values), fill_value=unused
+        )
+    return levels, jnp.zeros(len(levels), int).at[places].add(is_kept.astype(int))
+
+
+def finish_shots(request: Request, draws: Draws, values: Any, kept: Any) -> Any:
+    """A request's result from its value on each shot, of which only the first `kept` count."""
+    is_kept = jnp.arange(len(values)) < kept
+    if request.kind in ("sample", "value"):
+        if isinstance(kept, Tracer) and values.dtype != bool:
+            values = jnp.where(is_kept.reshape(-1, *[1] * (values.ndim - 1)), values, DISCARDED)
+        return values.astype(request.options.get("dtype") or values.dtype)
+    if request.kind in ("counts", "probs"):
+        levels, counts = _counts(draws, values, is_kept)
+        return (levels, counts) if request.kind == "counts" else counts / kept
+    mean = jnp.sum(values, where=is_kept) / kept
+    return mean if request.kind == "expval" else jnp.sum((values - mean) ** 2, where=is_kept) / kept

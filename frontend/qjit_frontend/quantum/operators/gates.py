@@ -1,0 +1,97 @@
+"""Recognises the operators that are one of the simulator's gates.
+
+The result is a `Gate` whose wires are still labels, and whose parameters are floats, tracers, or
+with broadcasting, arrays.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from jax.core import Tracer
+from pennylane.ops.op_math import Adjoint, Controlled
+
+from qjit_frontend.quantum.primitives import End, Start
+from qjit_passes.circuit.gates import Gate
+from qjit_runtime.gates import GATES, WIDEST_MASK
+
+# By exact class: a subclass may mean something else.
+_NAMES: dict[type, str] = {getattr(qml, name): name for name in GATES} | {qml.U1: "PhaseShift"}
+
+
+def _parameter(value: Any) -> Any:
+    if type(value) is float or isinstance(value, Tracer):
+        return value
+    number = np.asarray(value)
+    if number.dtype.kind not in "biufc" or np.any(number.imag):
+        return None
+    return number.real.astype(float) if number.ndim else float(number.real)
+
+
+def _is_real_number_or_batch(parameter: Any) -> bool:
+    return parameter is not None and (type(parameter) is float or parameter.ndim <= 1)
+
+
+def as_gate(op: Any) -> Gate | None:
+    name = _NAMES.get(type(op))
+    if name is not None:
+        parameters = tuple(map(_parameter, op.data))
+        if not all(map(_is_real_number_or_batch, parameters)):
+            return None
+        wires = () if name == "GlobalPhase" else op.wires.labels
+        word = op.hyperparameters["pauli_word"] if GATES[name].has_word else ""
+        return Gate(name, parameters, wires, word=word) if len(word) <= WIDEST_MASK else None
+    if not type(op).__module__.startswith("pennylane."):
+        return None
+    if isinstance(op, Adjoint) and (gate := as_gate(op.base)):
+        return gate._replace(adjoint=not gate.adjoint)
+    if isinstance(op, Controlled) and (gate := as_gate(op.base)):
+        is_wide = len(op.control_wires) + len(gate.controls) > WIDEST_MASK
+        if is_wide or any(isinstance(value, Tracer) for value in op.control_values):
+            return None
+        return gate._replace(
+            wires=op.control_wires.labels + gate.wires,
+            controls=(*map(bool, op.control_values), *gate.controls),
+        )
+    return None
+
+
+def as_operator(gate: Gate) -> Any:
+    """Undoes `as_gate`."""
+    controls, targets = gate.wires[: len(gate.controls)], gate.wires[len(gate.controls) :]
+    word = [gate.word] if gate.word else []
+    op = getattr(qml, gate.name)(*gate.parameters, *word, wires=targets)
+    op = qml.adjoint(op) if gate.adjoint else op
+    return qml.ctrl(op, controls, gate.controls) if controls else op
+
+
+def to_z_basis(letters: dict[Any, str]) -> list[Gate]:
+    """The gates after which measuring Z on each wire measures its Pauli letter."""
+    gates = []
+    for wire, letter in letters.items():
+        if letter == "Y":
+            gates.append(Gate("S", (), (wire,), adjoint=True))
+        if letter in "XY":
+            gates.append(Gate("Hadamard", (), (wire,)))
+    return gates
+
+
+def without_scopes(items: Iterable[Any]) -> list[Any]:
+    """Concrete `Gate`s, operators, and the `Start`s and `End`s of scopes, as operators alone."""
+    ops: list[Any] = []
+    scopes: list[tuple[Start, int]] = []
+    for item in items:
+        if isinstance(item, Start):
+            scopes.append((item, len(ops)))
+        elif not isinstance(item, End):
+            ops.append(as_operator(item) if isinstance(item, Gate) else item)
+        elif (scope := scopes.pop())[0].wires is None:
+            inner = reversed(ops[scope[1] :])
+            ops[scope[1] :] = [
+                op.base if isinstance(op, Adjoint) else qml.adjoint(op) for op in inner
+            ]
+        else:
+            (wires, values), first = scope
+            ops[first:] = [qml.ctrl(op, wires, [*map(bool, values)]) for op in ops[first:]]
+    return ops

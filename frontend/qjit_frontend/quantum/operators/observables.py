@@ -1,0 +1,104 @@
+"""Observables as sums of Pauli words, as far as they are such."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from pennylane.ops import SProd, Sum
+
+from qjit_frontend.quantum.fast_indexing import gathered
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.source import refusal
+
+Word = dict[Any, str]
+"""The letter X, Y or Z on each wire that has one."""
+
+
+@dataclass(eq=False)
+class PauliSum:
+    words: list[Word]
+    coefficients: Any
+    """An array, which may be traced, and may be complex."""
+
+
+def _terms(op: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Triples of a word, a scalar and a constant factor, in the order of the operator's terms.
+
+    `pauli_rep` has their products, each made with equations that could not be vectorised.
+    """
+    if isinstance(op, Sum):
+        for operand in op.operands:
+            yield from _terms(operand)
+    elif isinstance(op, SProd) and not tracers_in(list(op.base.pauli_rep.values())):
+        yield from ((word, op.scalar, factor) for word, factor in op.base.pauli_rep.items())
+    else:
+        yield from ((word, scalar, 1.0) for word, scalar in op.pauli_rep.items())
+
+
+def pauli_sums(ops: Sequence[Any]) -> PauliSum:
+    """The terms of operators that have a `pauli_rep`, one after another and none merged."""
+    rows = [row for op in ops for row in _terms(op)]
+    if not rows:
+        return PauliSum([], np.zeros(0))
+    words, scalars, factors = zip(*rows, strict=True)
+    coefficients = gathered(scalars)
+    if coefficients.dtype != np.float64 or any(factor != 1 for factor in factors):
+        coefficients = coefficients * np.array(factors) * np.float64(1)
+    return PauliSum([*map(dict, words)], coefficients)
+
+
+def pauli_terms(op: Any) -> PauliSum | None:
+    """An operator's `pauli_rep`, in which each word occurs once."""
+    sentence = op.pauli_rep
+    if sentence is None:
+        return None
+    words, values = [*map(dict, sentence)], list(sentence.values())
+    if not any(isinstance(value, Tracer) for value in values):
+        return PauliSum(words, np.array(values) * np.float64(1))
+    terms = pauli_sums([op])
+    if len(terms.words) == len(words):
+        return terms
+    place = {word: k for k, word in enumerate(sentence)}
+    places = np.array([place[word] for word, _, _ in _terms(op)])
+    zeros = jnp.zeros(len(words), terms.coefficients.dtype)
+    return PauliSum(words, zeros.at[places].add(terms.coefficients))
+
+
+@dataclass(eq=False)
+class Observable:
+    """The real part of `paulis`, plus the `others`, each with its coefficient."""
+
+    paulis: PauliSum
+    others: list[tuple[Any, Any]]
+
+    @property
+    def is_word(self) -> bool:
+        return len(self.paulis.words) == 1 and not self.others
+
+
+def split_observable(op: Any) -> Observable:
+    words, coefficients, others = [], [], []
+
+    def visit(term: Any, scale: Any) -> None:
+        if term.batch_size is not None:
+            raise refusal(f"The observable {term.name} cannot broadcast; use vmap on the QNode")
+        if paulis := pauli_terms(term):
+            words.extend(paulis.words)
+            coefficients.append(paulis.coefficients if term is op else scale * paulis.coefficients)
+        elif isinstance(term, Sum):
+            for operand in term.operands:
+                visit(operand, scale)
+        elif isinstance(term, SProd):
+            visit(term.base, scale * term.scalar)
+        else:
+            others.append((scale, term))
+
+    visit(op, 1.0)
+    numbers = jnp if tracers_in(coefficients) else np
+    joined = (
+        coefficients[0] if len(coefficients) == 1 else numbers.hstack([np.zeros(0), *coefficients])
+    )
+    return Observable(PauliSum(words, joined.real), others)

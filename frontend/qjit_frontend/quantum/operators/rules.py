@@ -1,0 +1,208 @@
+"""Rules for matrices, states, and operators that are made of other operators."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+from jax.core import Tracer
+from pennylane.allocation import Allocate, Deallocate
+from pennylane.exceptions import DeviceError
+from pennylane.operation import Channel
+from pennylane.ops.op_math import Adjoint, Controlled, Exp, Prod
+from pennylane.tape import QuantumScript
+
+from qjit_frontend.quantum.operators.expansion import WIDEST_MATRIX, Expander, expands
+from qjit_frontend.quantum.operators.observables import Word, pauli_terms
+from qjit_frontend.quantum.primitives import (
+    Qubit,
+    Start,
+    allocation_p,
+    as_array,
+    measure,
+    positions,
+)
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_runtime.gates import WIDEST_MASK
+
+
+@expands(qml.Barrier, qml.WireCut, qml.Snapshot)
+def _marker(out: Expander, op: Any) -> None:
+    """These leave the state as it is."""
+
+
+@expands(QuantumScript)
+def _tape(out: Expander, tape: Any) -> None:
+    out.apply(*tape.operations)
+
+
+@expands(Channel, qml.QubitDensityMatrix)
+def _channel(out: Expander, op: Any) -> None:
+    message = f"{op.name} makes a mixed state, which needs a device such as default.mixed"
+    raise out.refusal(message, DeviceError)
+
+
+@expands(qml.GlobalPhase)
+def _global_phase(out: Expander, op: Any) -> None:
+    """Of a subclass or a complex angle, which PennyLane's empty decomposition would drop."""
+    out.gate("GlobalPhase", (), out.real(op.data[0], op.name))
+
+
+@expands(qml.QubitUnitary)
+def _unitary(out: Expander, op: Any) -> None:
+    out.matrix(op.data[0], op.wires, op.name)
+
+
+@expands(qml.DiagonalQubitUnitary)
+def _diagonal(out: Expander, op: Any) -> None:
+    out.matrix(op.data[0], op.wires, op.name, diagonal=True)
+
+
+@expands(qml.SpecialUnitary, qml.BlockEncode)
+def _by_matrix(out: Expander, op: Any) -> None:
+    out.matrix(out.own_row(op).matrix(), op.wires, op.name)
+
+
+@expands(qml.pulse.ParametrizedEvolution)
+def _pulse(out: Expander, op: Any) -> None:
+    """With `return_intermediate` it broadcasts over its times, which are no parameter."""
+    if not op.has_matrix:
+        raise out.refusal(f"{op.name} needs its parameters and times", ValueError)
+    out.matrix(op.matrix(), op.wires, op.name)
+
+
+@expands(qml.PCPhase)
+def _projector_controlled_phase(out: Expander, op: Any) -> None:
+    inside, size = op.hyperparameters["dimension"]
+    angle = out.unbatched(op.data[0], 0, op.name)
+    phases = qml.math.exp(1j * angle * np.where(np.arange(size) < inside, 1, -1))
+    out.matrix(phases, op.wires, op.name, diagonal=True)
+
+
+@expands(qml.StatePrep)
+def _state(out: Expander, op: Any) -> None:
+    state = op.data[0]
+    out.prepare(state.toarray()[0] if hasattr(state, "toarray") else state, op.wires, op.name)
+
+
+@expands(qml.MottonenStatePreparation)
+def _mottonen(out: Expander, op: Any) -> None:
+    """Its circuit depends only on the direction of the vector, and so must its derivative."""
+    state = out.unbatched(as_array(op.data[0], np.complex128), 1, op.name)
+    norm = qml.math.linalg.norm(state)
+    out.check(~(abs(norm - 1) > 1e-3), f"{op.name} needs a state of norm 1")
+    out.prepare(state / norm, op.wires, op.name)
+
+
+@expands(qml.BasisState)
+def _basis_state(out: Expander, op: Any) -> None:
+    bits = out.unbatched(as_array(op.data[0], np.int64), 1, op.name)
+    if not isinstance(bits, Tracer):
+        for wire, bit in zip(op.wires, bits, strict=True):
+            out.gate("PauliX" if bit else "Identity", [wire])
+        return
+
+    def set_bit(bit: Any, place: Any) -> None:
+        out.when(bit == 1, lambda: out.gate("PauliX", [Qubit(place)]))
+
+    out.check(jnp.all((bits == 0) | (bits == 1)), f"{op.name} needs a state of zeros and ones")
+    out.for_each(set_bit, bits, positions(op.wires, op.name, out.line))
+
+
+@expands(qml.FlipSign)
+def _flip_sign(out: Expander, op: Any) -> None:
+    with out.inside(Start(op.wires, list(op.hyperparameters["arr_bin"]))):
+        out.gate("GlobalPhase", (), np.pi)
+
+
+@dataclass(eq=False)
+class Postselection:
+    """What a `Projector` means when it is applied as a gate."""
+
+    wires: tuple[Any, ...]
+    bits: Any
+
+
+@expands(Postselection)
+def _postselection(out: Expander, op: Postselection) -> None:
+    if isinstance(op.bits, Tracer) or len(op.bits) != len(op.wires):
+        raise out.refusal("As a gate, a Projector needs a basis state that is known when compiling")
+    out.flush()
+    for wire, bit in zip(op.wires, op.bits, strict=True):
+        measure(wire, False, int(bit), True, out.line)
+
+
+@expands(Allocate, Deallocate)
+def _allocation(out: Expander, op: Any) -> None:
+    out.flush()
+    allocation_p.bind(wires=op.wires.labels, line=out.line, **op.hyperparameters)
+
+
+@expands(Adjoint)
+def _adjoint(out: Expander, op: Any) -> None:
+    with out.inside(Start()):
+        out.apply(op.base)
+
+
+@expands(Controlled)
+def _controlled(out: Expander, op: Any) -> None:
+    with out.inside(Start(op.control_wires, op.control_values)):
+        out.apply(op.base)
+
+
+@expands(Prod)
+def _product(out: Expander, op: Any) -> None:
+    out.apply(*reversed(op.operands))
+
+
+def rotate(out: Expander, word: Word, angle: Any) -> None:
+    """exp(-i angle/2 word)."""
+    letters = "".join(word.values())
+    if not letters:
+        out.gate("GlobalPhase", (), angle / 2)
+    elif len(letters) == 1:
+        out.gate(f"R{letters}", word, angle)
+    elif len(letters) > WIDEST_MASK:
+        out.apply(qml.PauliRot(angle, letters, list(word)))
+    else:
+        out.gate("PauliRot", word, angle, word=letters)
+
+
+def _commute(words: list[Word]) -> bool:
+    if len(words) > 1 and tracers_in(words):
+        return False
+    return all(
+        sum(first.get(wire, letter) != letter for wire, letter in second.items()) % 2 == 0
+        for i, first in enumerate(words)
+        for second in words[:i]
+    )
+
+
+@expands(Exp)
+def _exponential(out: Expander, op: Any) -> None:
+    terms = pauli_terms(op.base)
+    coefficient = out.unbatched(as_array(op.coeff, np.complex128), 0, op.name)
+    if terms is not None and _commute(terms.words):
+        exponents = coefficient * terms.coefficients
+        is_unitary = ~(abs(exponents.real) > 1e-9).any()
+        is_evolution = isinstance(op, qml.ops.Evolution) and not np.iscomplexobj(op.param)
+        if is_evolution and not np.iscomplexobj(terms.coefficients):
+            is_unitary = True
+        is_small = len(op.wires) <= 2  # its matrix is cheap, and need not be unitary
+        if not is_small if isinstance(is_unitary, Tracer) else is_unitary:
+            out.check(is_unitary, f"{op.name} of a Pauli word needs an imaginary coefficient")
+            for word, angle in zip(terms.words, -2 * exponents.imag, strict=True):
+                rotate(out, word, angle)
+            return
+    if len(op.wires) > WIDEST_MATRIX or not op.base.has_matrix:
+        out.decompose(op)
+        return
+    generator = op.base.matrix(wire_order=op.wires)
+    if isinstance(generator, Tracer) or not np.allclose(generator, np.conj(generator).T):
+        out.matrix(qml.math.expm(coefficient * generator), op.wires, op.name)
+        return
+    values, vectors = np.linalg.eigh(generator)
+    out.matrix(vectors.conj().T, op.wires, op.name)
+    out.matrix(qml.math.exp(coefficient * values), op.wires, op.name, diagonal=True)
+    out.matrix(vectors, op.wires, op.name)

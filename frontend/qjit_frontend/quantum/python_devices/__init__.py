@@ -1,0 +1,1 @@
+"""Devices that a compiled program calls through Python."""

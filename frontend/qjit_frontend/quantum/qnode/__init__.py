@@ -1,0 +1,1 @@
+"""A QNode's call: its route, its transforms, and the code around its gates."""

@@ -1,0 +1,298 @@
+"""Traces a quantum function, and decides from what it did how it is to be run."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import jax
+import pennylane as qml
+from jax.core import Tracer
+from pennylane.allocation import Allocate, DynamicWire
+from pennylane.exceptions import DeviceError, QuantumFunctionError
+from pennylane.measurements import Shots
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
+
+from qjit_frontend.compat.pennylane import is_applied
+from qjit_frontend.quantum.capture import conditional_results
+from qjit_frontend.quantum.capture.recorder import Recorder, forget_cached_traces, on_top
+from qjit_frontend.quantum.capture.recording import Recording, record
+from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.quantum.measurements.averages import SPECTRAL
+from qjit_frontend.quantum.measurements.requests import Request, describe
+from qjit_frontend.quantum.measurements.sampling import PER_SHOT
+from qjit_frontend.quantum.measurements.shadows import SHADOWS
+from qjit_frontend.quantum.operators.broadcasting import batch_size
+from qjit_frontend.quantum.operators.rules import Postselection
+from qjit_frontend.quantum.primitives import Settings, entries_of
+from qjit_frontend.quantum.qnode import grad_recipes
+from qjit_frontend.quantum.qnode.execution import Outcomes, Plan, execute
+from qjit_frontend.quantum.qnode.hoisting import hoisted
+from qjit_frontend.quantum.qnode.outcomes import is_steered, random_results
+from qjit_frontend.quantum.qnode.routes import backend_of
+from qjit_frontend.quantum.qnode.stateless import execute_without_state
+from qjit_frontend.quantum.qnode.transforms import Staging
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.specialisation import Obstacle, respecialise
+from qjit_passes.circuit.gates import Gate
+from qjit_runtime.errors import CompileError
+
+_SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
+_DEFAULT_STEP = 1e-6
+
+
+class UnknownWiresError(CompileError):
+    """Wires are known only at run time, on a device that does not say how many it has."""
+
+
+def _wires_used(steps: Sequence[Any]) -> Iterator[Any]:
+    for step in steps:
+        if step.primitive.name == "positions":
+            yield from step.params["wires"].labels
+        elif step.primitive.name == "operators":
+            for entry in step.params["run"].entries:
+                if is_applied(entry.item):
+                    yield from getattr(entry.item, "wires", None) or ()
+
+
+def _labels(steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable, ...]:
+    """The wires of a device that has no count, in PennyLane's order."""
+    applied = dict.fromkeys(w for w in _wires_used(steps) if not isinstance(w, DynamicWire))
+    labels = applied | dict.fromkeys(wire for request in requests for wire in request.wires)
+    if tracers_in(list(labels)):
+        message = "A wire is known only at run time, so the device needs a number of wires"
+        raise refusal(message, UnknownWiresError)
+    is_standard = all(wires.keys() == set(range(len(wires))) for wires in (applied, labels))
+    return tuple(range(len(labels)) if is_standard else labels)
+
+
+def _order_decomposed(device: Any, function: Callable[[], Any]) -> list[Hashable]:
+    """The wires as they first occur in the device's decomposition of a circuit, if it has one."""
+    order: list[Hashable] = []
+
+    def decompose() -> None:
+        with on_top(queue := AnnotatedQueue()):
+            function()
+        with on_top(AnnotatedQueue()):
+            (tape,), _ = device.preprocess_transforms()([QuantumScript.from_queue(queue)])
+        order.extend(tape.wires)
+
+    # These say that its gates depend on run-time values, or that only we can run them.
+    with suppress(
+        *NEEDS_CONCRETE_VALUE, jax.errors.UnexpectedTracerError, DeviceError, CompileError
+    ):
+        jax.eval_shape(decompose)
+    forget_cached_traces()
+    return order
+
+
+def _wireless_labels(device: Any, circuit: Recording) -> tuple[Hashable, ...]:
+    """A result on all the wires shows their order, which templates and `adjoint` may change."""
+    labels = _labels(circuit.steps, circuit.results)
+    if (
+        labels == tuple(range(len(labels)))
+        or not any(request.is_of_wires and not request.wires for request in circuit.results)
+        or all(type(entry.item) is Gate for entry in entries_of(circuit.steps))
+    ):
+        return labels
+    return tuple(_order_decomposed(device, circuit.function)) or labels
+
+
+def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable, ...]:
+    """The wires of a device that has a count, less those that are sure to stay idle.
+
+    Each would double the state. `default.qubit` leaves them out too, so programs count on it.
+    """
+    labels = device.wires.labels
+    is_split = getattr(device, "split_over", None) is not None
+    if is_split or any(request.is_of_wires and not request.wires for request in requests):
+        return labels
+    idle = set(labels)
+    for wire in chain(_wires_used(steps), *(request.wires for request in requests)):
+        idle.discard(wire)
+        if not idle or isinstance(wire, Tracer):
+            return labels
+    return tuple(label for label in labels if label not in idle) or labels[:1]
+
+
+def _method(qnode: qml.QNode, shots: Shots) -> tuple[str, float]:
+    name = str(getattr(qnode.diff_method, "__name__", qnode.diff_method))
+    if name.startswith("finite"):
+        return "finite-diff", float(qnode.gradient_kwargs.get("h", _DEFAULT_STEP))
+    return "parameter-shift" if shots or name.startswith(_SHIFT_METHODS) else "adjoint", 0.0
+
+
+def _outcomes(
+    qnode: qml.QNode, shots: Shots, measures: Sequence[Any], needs_one_branch: bool
+) -> Outcomes:
+    method = qnode.execute_kwargs["mcm_method"]
+    if method == "one-shot" and not shots:
+        raise refusal("The mcm_method 'one-shot' needs shots", ValueError)
+    if not measures:
+        return Outcomes.NONE
+    if method == "single-branch-statistics":
+        return Outcomes.ONE_TRAJECTORY
+    averages = method in ("deferred", "tree-traversal") or all(m["averaged"] for m in measures)
+    if shots or (averages and not needs_one_branch):
+        return Outcomes.ALL_BRANCHES
+    return Outcomes.ONE_TRAJECTORY
+
+
+def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
+    kind, line = request.kind, request.line
+    if kind in PER_SHOT or kind in SHADOWS:
+        if not shots:
+            message = f"{kind} needs shots; set them with qml.set_shots"
+            raise refusal(message, QuantumFunctionError, line)
+        if isinstance(shots.total_shots, Tracer):
+            raise refusal(f"{kind} needs a number of shots that is known when compiling", line=line)
+    if outcomes is Outcomes.ALL_BRANCHES and (kind in SHADOWS or kind == "state"):
+        raise refusal(f"{kind} cannot follow mid-circuit measurements with shots", line=line)
+
+
+def _measures(steps: Sequence[Any]) -> list[dict[str, Any]]:
+    """The options of each mid-circuit measurement, counting projectors that are used as gates."""
+    found = [step.params for step in steps if step.primitive.name == "measure"]
+    for entry in entries_of(steps):
+        if isinstance(entry.item, qml.Projector):  # only now is it sure not to be an observable
+            entry.item = Postselection(entry.item.wires.labels, entry.item.data[0])
+        if isinstance(entry.item, Postselection):
+            found.append({"averaged": True, "postselect": entry.item.bits})
+    return found
+
+
+def _allocations(steps: Sequence[Any]) -> list[Allocate]:
+    return [entry.item for entry in entries_of(steps) if isinstance(entry.item, Allocate)]
+
+
+def _parts(request: Request, pure: Sequence[Hashable]) -> list[Sequence[Hashable]]:
+    """The sets of wires whose spectra a request needs. Both sides of a pure state have the same."""
+    wires, first = request.wires, request.options.get("first")
+    parts = [wires] if first is None else [wires[:first], wires[first:], wires]
+    if tracers_in(wires) or not set(pure).issuperset(wires):
+        return [*parts]
+    return [min(part, tuple(w for w in pure if w not in part), key=len) for part in parts]
+
+
+def _sees_allocations(device: Any, circuit: Recording) -> bool:
+    """PennyLane allocates the device's own wires, or adds to them."""
+    return any(request.is_of_wires and not request.wires for request in circuit.results) and any(
+        device.wires is None or not op.restored for op in _allocations(circuit.steps)
+    )
+
+
+def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) -> Plan:
+    requests, steps, device = circuit.results, circuit.steps, qnode.device
+    measures, kinds = _measures(steps), {request.kind for request in requests}
+    random = random_results(circuit.body.function) if measures else set()
+    random_values = {
+        i
+        for i, request in enumerate(requests)
+        if request.kind == "value" and isinstance(request.value, Tracer)
+        if circuit.frozen.sources[id(request.value)].operand in random
+    }
+    outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
+    deciders = conditional_results.deciders(circuit.tree.unflatten(range(len(requests))))
+    if not random_values.isdisjoint(deciders) and (
+        _outcomes(qnode, shots, measures, needs_one_branch=False) is Outcomes.ALL_BRANCHES
+    ):
+        raise refusal(
+            "Outcomes that are averaged over cannot decide which measurement is returned; return "
+            "one after the branches, and let them change its basis"
+        )
+
+    labels = (
+        _wireless_labels(device, circuit)
+        if device.wires is None
+        else _needed(device, steps, requests)
+    )
+    is_pure = outcomes is not Outcomes.ALL_BRANCHES and all(
+        op.restored for op in _allocations(steps)
+    )
+    for request in requests:
+        _check(request, shots, outcomes)
+        if request.is_of_wires and not request.wires:
+            request.wires = labels
+        if request.kind in SPECTRAL:
+            request.options["parts"] = _parts(request, labels if is_pure else ())
+
+    selects = [measure["postselect"] is not None for measure in measures]
+    thins = bool(shots) and outcomes is Outcomes.ALL_BRANCHES and any(selects)
+    mode = qnode.execute_kwargs["postselect_mode"]
+    fills = thins and (mode == "fill-shots" or (mode is None and "sample" in kinds))
+    settings = Settings(
+        labels,
+        None if device.wires is None else device.wires.labels,
+        *_method(qnode, shots),
+        staging.passes,
+        batch_size(steps),
+        keeps_shots=fills and all(selects),
+        backend="trace" if backend_of(device) == "trace" else None,
+        transform=staging.on_stretches,
+    )
+    return Plan(
+        circuit.body if settings.batch is None else hoisted(circuit.body),
+        circuit.frozen,
+        requests,
+        settings,
+        current_line(),
+        outcomes,
+        random_values,
+        discards=thins and not fills,
+        refills=fills and not settings.keeps_shots,
+        comm=getattr(device, "split_over", None),
+    )
+
+
+def _suits_trace(circuit: Recording) -> bool:
+    is_custom = any("custom" in request.options for request in circuit.results)
+    return not (is_custom or is_steered(circuit.body.function))
+
+
+def _spread(function: Callable[[], Any]) -> Any:
+    return conditional_results.spread(function())
+
+
+def simulate(
+    qnode: qml.QNode,
+    function: Callable[[], Any],
+    shots: Shots,
+    staging: Staging,
+    may_decline: bool = False,
+) -> Any:
+    """What a quantum function returns, with results in place of its measurements.
+
+    With a shot vector, a tuple of those. If it `may_decline`, an `Obstacle` where only a tape means
+    exactly what the circuit does in PennyLane.
+    """
+    function = partial(_spread, function)
+    if log := WATCHER.get():
+        function = log.around(function, qnode.device, shots)
+    line = current_line()
+
+    def request(recorder: Recorder, result: Any) -> Request:
+        return describe(result, recorder.line_of(result) or line, recorder.value_of, bool(shots))
+
+    circuit = record(function, name_of(qnode), request)
+    if may_decline:
+        if grad_recipes.follows_recipes(qnode, shots) and any(
+            map(grad_recipes.has_recipe, circuit.queue)
+        ):
+            return Obstacle("grad_recipe is not used")
+        if _sees_allocations(qnode.device, circuit):
+            return Obstacle("a measurement of all wires leaves out those that are allocated")
+    plan = _plan(qnode, circuit, shots, staging)
+    if plan.settings.backend == "trace" and not _suits_trace(circuit):
+        respecialise(
+            "null.qubit must be called through Python, for an outcome or a measurement",
+            calls_null_qubit=True,
+        )
+    is_too_wide = log and not plan.comm and log.can_do_without_state(len(plan.settings.labels))
+    rows = (execute_without_state if plan.settings.backend or is_too_wide else execute)(plan, shots)
+    results = tuple(conditional_results.chosen(circuit.tree.unflatten(row)) for row in rows)
+    return results if shots.has_partitioned_shots else results[0]

@@ -1,0 +1,160 @@
+"""Which of a QNode's transforms and passes can run where, if its circuit is not a tape."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from itertools import dropwhile, takewhile
+from typing import Any, NamedTuple
+
+import jax
+import pennylane as qml
+from pennylane.exceptions import DecompositionError, DeviceError, OperatorPropertyUndefined
+from pennylane.measurements import MeasurementProcess
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
+from pennylane.transforms.core import BoundTransform
+
+from qjit_frontend.quantum.capture.conditional_results import Choice
+from qjit_frontend.quantum.capture.recorder import flush, on_top
+from qjit_frontend.quantum.capture.recording import is_result
+from qjit_frontend.quantum.primitives import Entry, apply
+from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
+from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.source import current_line, warn
+from qjit_frontend.tracing.specialisation import Obstacle
+from qjit_frontend.tracing.state import setting
+from qjit_passes.circuit.passes import PASSES
+from qjit_passes.ir.attributes import Line
+
+# These give equivalent operators for any stretch of a circuit.
+_LOCAL = {
+    *("cancel_inverses", "merge_rotations", "commute_controlled", "remove_barrier", "decompose"),
+    *("combine_global_phases", "single_qubit_fusion", "unitary_to_rot", "compile"),
+    "pattern_matching_optimization",
+}
+# These need the whole tape, but change no result on an ideal device.
+_DISPENSABLE = {
+    *("undo_swaps", "merge_amplitude_embedding", "broadcast_expand", "fold_gates"),
+    *("split_non_commuting", "split_to_single_terms"),
+}
+_AT_THE_END = "diagonalize_measurements"
+_CANNOT_TRANSFORM = (
+    *NEEDS_CONCRETE_VALUE,
+    DecompositionError,
+    DeviceError,
+    OperatorPropertyUndefined,
+    RecursionError,
+)
+
+DEFAULT_PASSES: ContextVar[tuple[str, ...]] = ContextVar("passes", default=())
+"""The circuit passes of every QNode that is called."""
+
+FIRST_TRANSFORM: ContextVar[Any] = ContextVar("first_transform", default=None)
+"""Goes before the transforms of every QNode that is called."""
+
+
+def default_passes(names: Iterable[str]) -> AbstractContextManager[None]:
+    """Gives these circuit passes to every QNode that is called inside."""
+    added = tuple(name.replace("-", "_") for name in names)
+    if unknown := [name for name in added if name not in PASSES]:
+        raise ValueError(f"There is no pass called '{unknown[0]}'; choose from {', '.join(PASSES)}")
+    return setting(DEFAULT_PASSES, DEFAULT_PASSES.get() + added)
+
+
+def transform_name(transform: Any) -> str:
+    """Only PennyLane's transforms and ours go by their bare names."""
+    function = transform.tape_transform
+    if function is None:
+        return transform.pass_name.replace("-", "_")
+    is_known = function.__module__.partition(".")[0] in ("pennylane", "qjit_frontend")
+    return name_of(function) if is_known else f"{function.__module__}.{name_of(function)}"
+
+
+def is_pass(transform: Any) -> bool:
+    """Whether one of the compiler's circuit passes does the same."""
+    return transform_name(transform) in PASSES and not (transform.args or transform.kwargs)
+
+
+def needs_tape(transform: Any) -> bool:
+    return transform_name(transform) not in {*_LOCAL, *_DISPENSABLE, _AT_THE_END}
+
+
+def _is_local(transform: Any) -> bool:
+    if (name := transform_name(transform)) != "compile":
+        return name in _LOCAL
+    steps = transform.args[0] if transform.args else transform.kwargs.get("pipeline", ())
+    return all(transform_name(getattr(step, "func", step)) in _LOCAL for step in steps)
+
+
+def _transformed(
+    transforms: Sequence[Any], tape: QuantumScript, line: Line | None
+) -> QuantumScript:
+    for transform in transforms:
+        try:
+            (tape,), _ = transform(tape)
+        except _CANNOT_TRANSFORM as error:
+            name, reason = transform_name(transform), Obstacle.of(error).reason
+            warn(f"The transform '{name}' is left out for some gates: {reason}", line)
+    return tape
+
+
+class Staging(NamedTuple):
+    """How the transforms of a QNode run if it is staged with its loops and branches."""
+
+    passes: tuple[str, ...]
+    on_stretches: Callable[[list[Any]], list[Any]] | None = None
+    at_the_end: Sequence[Any] = ()
+    """The transforms from the first one that changes the measurements on."""
+    left_out: Sequence[str] = ()
+
+    @staticmethod
+    def of(transforms: Sequence[Any]) -> "Staging":
+        kept = [t for t in transforms if _is_local(t) or transform_name(t) == _AT_THE_END]
+        left_out, line = [transform_name(t) for t in transforms if t not in kept], current_line()
+        passes = [transform_name(t) for t in takewhile(is_pass, reversed(kept))][::-1]
+        kept = kept[: len(kept) - len(passes)]
+        local = list(filter(_is_local, kept))
+
+        def on_stretches(ops: list[Any]) -> list[Any]:
+            return _transformed(local, QuantumScript(ops), line).operations
+
+        passes = [*DEFAULT_PASSES.get(), *passes]
+        return Staging(
+            tuple(passes), on_stretches if local else None, [*dropwhile(_is_local, kept)], left_out
+        )
+
+    def finish(self, output: Any) -> Any:
+        """What a quantum function returns, after the gates that its new measurements need."""
+        if not self.at_the_end:
+            return output
+        flush()
+        leaves, tree = jax.tree.flatten(output, is_result)
+        places = [
+            i for i, x in enumerate(leaves) if isinstance(x, MeasurementProcess) and x.mv is None
+        ]
+        tape, line = QuantumScript([], [leaves[i] for i in places]), current_line()
+        if tracers_in(tape.wires) or any(isinstance(leaf, Choice) for leaf in leaves):
+            warn(f"The transform '{_AT_THE_END}' is left out: the measurements are not fixed")
+            return output
+        with on_top(AnnotatedQueue()):
+            tape = _transformed(self.at_the_end, tape, line)
+        apply([Entry(op, line) for op in tape.operations])
+        changed = dict(zip(places, tape.measurements, strict=True))
+        return jax.tree.unflatten(tree, [changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
+def with_default_passes(tapes: Sequence[QuantumScript]) -> Sequence[QuantumScript]:
+    """For a device that is called through Python, PennyLane's transforms stand in for them."""
+    names = DEFAULT_PASSES.get()
+    if names and tracers_in([tape.wires for tape in tapes]):
+        warn_of_default_passes()
+        return tapes
+    transforms = [BoundTransform(getattr(qml.transforms, name)) for name in names]
+    with on_top(AnnotatedQueue()):
+        return [_transformed(transforms, tape, current_line()) for tape in tapes]
+
+
+def warn_of_default_passes() -> None:
+    for name in DEFAULT_PASSES.get():
+        warn(f"The pass '{name}' is left out: the gates are known only at run time, in Python")

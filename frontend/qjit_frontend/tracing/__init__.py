@@ -1,0 +1,1 @@
+"""Runs Python on abstract values: the state of a capture, source lines and specialisation."""

@@ -1,0 +1,1 @@
+"""What differentiation needs to know of a function before it starts."""

@@ -1,0 +1,1 @@
+"""Forward mode, whole or split into a primal and a linear half."""

@@ -1,1 +1,0 @@
-"""What the passes know of the `quantum` dialect: its optimisations, derivatives and LLVM code."""

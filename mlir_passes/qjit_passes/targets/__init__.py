@@ -1,0 +1,1 @@
+"""What a module can become. Each target has a folder."""

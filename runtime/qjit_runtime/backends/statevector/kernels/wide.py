@@ -1,0 +1,88 @@
+"""Diagonals and dense matrices on any number of qubits."""
+
+from qjit_runtime.backends.statevector import bits
+from qjit_runtime.backends.statevector.algebra import Complex, load, position, store
+from qjit_runtime.backends.statevector.kernels.place import ADD, APPLY, OVERLAP, Place
+from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import intrinsics as k
+
+MOST_DENSE_QUBITS = 14
+
+
+@attributes("noinline")
+@kernel
+def table(place: Place, data: Ptr[float], outer: int, mode: Const[int]) -> None:
+    """The address's bits `z` are the low bits of the table's index, and `outer` has the rest."""
+    low, ket, bra = k.lanes() - 1, place.ket, place.bra
+    entries = (data if mode == APPLY else place.sums) + 2 * outer
+    first, free = 2 * (place.first & ~low), 2 * (place.free & ~low)
+    z, subset = 2 * place.z + 1, 0
+    while True:
+        at = first | subset
+        entry = entries + bits.extract(at, z)
+        if mode == APPLY:
+            store(ket + at, Complex().plus(load(entry), load(ket + at)))
+        else:
+            store(entry, load(entry).plus_overlap(load(bra + at), load(ket + at)))
+        subset = bits.next_subset(subset, free)
+        if subset == 0:
+            break
+
+
+def _scalar(address: Ptr[float]) -> Complex:
+    return Complex(address[0], address[k.lanes()])
+
+
+@inline
+def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, mode: int) -> None:
+    """Copies between the amplitudes that differ in the bits `x` and a contiguous column."""
+    at = 0
+    for start in range(0, 2 * rows, 2 * k.lanes()):
+        for lane in k.unroll(k.lanes()):
+            inner, outer = column + start + lane, state + at
+            source, target = (outer, inner) if mode == OVERLAP else (inner, outer)
+            for part in (0, k.lanes()):
+                target[part] = target[part] + source[part] if mode == ADD else source[part]
+            at = bits.next_subset(at, x)
+
+
+@inline
+def _multiply(ket: Ptr[float], x: int, matrix: Ptr[float], column: Ptr[float], rows: int) -> None:
+    for start in range(0, 2 * rows, 2 * k.lanes()):
+        totals, entry, at = [Complex(k.splat(0.0), k.splat(0.0))] * 4, matrix + start, 0
+        for _ in range(0, rows, len(totals)):
+            for j in k.unroll(len(totals)):
+                totals[j] = totals[j].plus(load(entry), _scalar(ket + at))
+                entry, at = entry + 2 * rows, bits.next_subset(at, x)
+        parts = [(a + b) + (c + d) for a, b, c, d in zip(*totals, strict=True)]
+        store(column + start, Complex(*parts))
+
+
+@inline
+def _add_outer(ket: Ptr[float], x: int, sums: Ptr[float], column: Ptr[float], rows: int) -> None:
+    at = 0
+    for _ in range(rows):
+        amplitude = _scalar(ket + at)
+        for start in range(0, 2 * rows, 2 * k.lanes()):
+            store(sums + start, load(sums + start).plus_overlap(load(column + start), amplitude))
+        sums, at = sums + 2 * rows, bits.next_subset(at, x)
+
+
+@attributes("noinline")
+@kernel
+def dense(place: Place, data: Ptr[float], mode: Const[int]) -> None:
+    """Vectorised over the matrix's rows, so it does not matter where the qubits are."""
+    column = k.stack(float, 2 << MOST_DENSE_QUBITS)
+    rows, x = bits.subsets(place.x[0]), position(place.x[0])
+    first, free, subset = position(place.first), position(place.free), 0
+    while True:
+        ket, bra = place.ket + (first | subset), place.bra + (first | subset)
+        if mode == OVERLAP:
+            _exchange(bra, x, column, rows, mode)
+            _add_outer(ket, x, place.sums, column, rows)
+        else:
+            _multiply(ket, x, data, column, rows)
+            _exchange(ket if mode == APPLY else bra, x, column, rows, mode)
+        subset = bits.next_subset(subset, free)
+        if subset == 0:
+            break
