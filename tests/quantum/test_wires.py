@@ -39,7 +39,7 @@ def test_run_time_wires_among_other_labels():
         return qml.probs()
 
     assert_compiles_unchanged(circuit, [10, "a", 5], 5)
-    with pytest.raises(Exception, match=r"language.py:\d+: .*CRX acts on a wire that is not"):
+    with pytest.raises(Exception, match=r"wires.py:\d+: .*CRX acts on a wire that is not"):
         qjit.qjit(qnode(circuit, [10, "a", 5]))(1)
 
 

@@ -235,7 +235,7 @@ def random_gate(rng, wires, names=tuple(gates.GATES), most_controls=2):
     """Any gate that fits on these wires."""
     names = [name for name in names if (gates.GATES[name].wires or 0) <= len(wires)]
     name, wires = str(rng.choice(names)), rng.permutation(wires).tolist()
-    _, parameters, count = gates.GATES[name]
+    parameters, count = gates.GATES[name].parameters, gates.GATES[name].wires
     count = int(rng.integers(1, len(wires) + 1)) if count is None else count
     controls = wires[count:][: rng.choice([0, 0, 0, 1, most_controls]) if most_controls else 0]
     word = "".join(rng.choice(list("IXYZ"), count)) if name == "PauliRot" else ""
