@@ -6,7 +6,8 @@ from qjit.collector import importing as _importing
 
 with _importing():
     from qjit import debug, mpi, passes
-    from qjit.compiled import QJIT, qjit
+    from qjit.compiled import QJIT
+    from qjit.decorator import qjit
     from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
     from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
     from qjit.mitigation import mitigate_with_zne

@@ -1,15 +1,17 @@
-"""The `qjit` decorator, and the compiled function that it makes."""
+"""A compiled function: its signatures, their programs, and the way of a call to one."""
 
 import contextlib
 import functools
+import itertools
+import operator
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
-from typing import Any, TextIO
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +23,22 @@ from pennylane.queuing import QueuingManager
 from qjit.calling import arguments, handles, pennylane, transforms
 from qjit.calling.arguments import kind_of
 from qjit.calling.pennylane import flags_of
-from qjit.calling.statics import Identity, Receiver, Statics
+from qjit.calling.staleness import Watch, warn_of_draws
+from qjit.calling.statics import Identity, Receiver, Statics, values_in
 from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
-from qjit.options import Options, checked
+from qjit.options import Options
 from qjit_frontend import quantum
 from qjit_frontend.autograph import run_autograph
+from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON
 from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.attempts import Holder, stands_for, with_known_arguments
 from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.numbers import as_arguments
+from qjit_frontend.tracing.snapshot import Snapshot
 from qjit_frontend.tracing.source import current_line, refusal, warn, with_line
-from qjit_frontend.tracing.specialisation import with_known_arguments
-from qjit_frontend.tracing.state import converted, is_capturing
+from qjit_frontend.tracing.specialisation import specialisation
+from qjit_frontend.tracing.state import converted, is_capturing, setting
 
 Signature = tuple[Any, ...]
 """The structure of `(args, kwargs)`, with the static values in it, and then each leaf's aval."""
@@ -60,8 +67,13 @@ class QJIT:
             raise refusal(f"qjit takes a function, not a {type(function).__name__}", TypeError)
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
-        self.original_function = self.user_function = function  # `qml.draw` reads the second
         self._options = options
+        self._start(function)
+
+    def _start(self, function: Callable[..., Any]) -> None:
+        """Makes this the compiled form of a function, with no programs yet."""
+        self.original_function = self.user_function = function  # `qml.draw` reads the second
+        options = self._options
         has_statics = options.static_argnums or options.static_argnames
         self._statics = Statics(function, options) if has_statics else None
         self._executables: dict[Signature, Executable] = {}
@@ -92,6 +104,7 @@ class QJIT:
         return _flatten(self._statics.wrap(args, kwargs) if self._statics else (args, kwargs))
 
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
+        direct = (tree, *map(kind_of, leaves))
         given, tree = handles.opened(leaves, tree)
         values = [*map(getval, given)]
         leaves = arguments.readable(self.original_function, tree, values)
@@ -106,14 +119,21 @@ class QJIT:
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
             signature = self._signature_of(tree, leaves, flags)
             executable = self._executable(signature, values)
+            if executable.closure:  # it serves only while JAX traces those values
+                results = transforms.call(executable, [*executable.closure, *leaves])
+                return executable.out_tree.unflatten(results)
             if executable.known_arguments and signature not in self._executables:
                 needed = self._needed[tree] = needed | executable.known_arguments
                 flags = flags_of(values, needed)
                 shortcut = (tree, *map(kind_of, leaves), *flags)
                 self._remember(self._signature_of(tree, leaves, flags), executable)
             if any(isinstance(leaf, Tracer) for leaf in leaves):
+                if executable.watch is not None:
+                    executable.watch.check()
                 return executable.out_tree.unflatten(transforms.call(executable, leaves))
             self._shortcuts[shortcut] = executable
+            if not needed and all(map(operator.is_not, direct, itertools.repeat(None))):
+                self._shortcuts[direct] = executable
         results = pennylane.call(executable, given) if is_boxed else executable.run(leaves)
         return executable.out_tree.unflatten(results)
 
@@ -131,6 +151,12 @@ class QJIT:
             given = leaves
             leaves = [*map(jnp.asarray, arguments.readable(self.original_function, tree, given))]
             trainable.inherit(leaves, given)
+            for k, integer in enumerate(given):
+                if isinstance(integer, int) and specialisation().keeps_integers:
+                    leaves[k] = integer
+                elif isinstance(integer, int):
+                    stands_for(leaves[k], Holder.INNER_CALL)
+            as_arguments(leaves)
         return self._apply(tree, *leaves)
 
     def _apply(self, tree: PyTreeDef, *leaves: Any) -> Any:
@@ -141,9 +167,8 @@ class QJIT:
         else:
             function = converted(function)  # the caller may be under autograph
         args, kwargs = tree.unflatten(leaves)
-        if options.circuit_passes is None:
-            return function(*args, **kwargs)
-        with quantum.default_passes(options.circuit_passes):
+        passes = quantum.default_passes(options.circuit_passes or ())
+        with passes, setting(AS_IN_PYTHON, options.returns_numpy):
             return function(*args, **kwargs)
 
     def _signature(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
@@ -157,13 +182,21 @@ class QJIT:
 
     def _capture(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
         """With the `values` of a call, the program may come to be for those of its integers."""
+        tree, *avals = signature
+        roots = self.original_function, *values_in(tree)
+        before, watch = Snapshot(*roots, is_deep=True), Watch(self.__name__, *roots)
 
         def function(*leaves: Any) -> Any:
             trainable.mark(leaves, trainable.Status.PLAIN)
-            return pennylane.keeping_flags(self._apply(signature[0], *leaves))
+            as_arguments(leaves)
+            results = self._apply(tree, *leaves)
+            warn_of_draws(self.__name__, before)
+            return pennylane.keeping_flags(results, pennylane.has_tensors(tree))
 
         special = with_known_arguments(function, [*map(pennylane.as_integers, values)])
-        return Executable(special, signature[1:], self.__name__, self._options)
+        executable = Executable(special, avals, self.__name__, self._options, before.restore)
+        executable.watch = watch.start(executable.callbacks)
+        return executable
 
     @contextlib.contextmanager
     def _alone(self, signature: Signature) -> Iterator[None]:
@@ -183,7 +216,7 @@ class QJIT:
                 with compiling(self.__name__):
                     executable = self._capture(signature, values)
                     executable.compile()
-                if not executable.known_arguments:
+                if not (executable.known_arguments or executable.closure):
                     self._remember(signature, executable)
         return executable
 
@@ -267,7 +300,7 @@ class QJIT:
             name.split("."),
             sys.modules.get(self.__module__),
         )
-        return name if found is self else (QJIT, (self.original_function, self._options))
+        return name if found is self else (type(self), (self.original_function, self._options))
 
     def __repr__(self) -> str:
         return f"<qjit function {self.__name__}>"
@@ -280,74 +313,3 @@ def _receiver(signature: Signature) -> Any:
         if isinstance(data, Identity):
             return data.value
     return None
-
-
-def qjit(
-    fn: Callable[..., Any] | None = None,
-    *,
-    autograph: bool = False,
-    autograph_include: Iterable[str] = (),
-    async_qnodes: bool = False,
-    target: str = "binary",
-    keep_intermediate: bool | int | str | None = False,
-    use_nameloc: bool = False,
-    verbose: bool = False,
-    logfile: TextIO | None = None,
-    pipelines: Any = None,
-    static_argnums: int | Iterable[int] | None = None,
-    static_argnames: str | Iterable[str] | None = None,
-    abstracted_axes: Any = None,
-    disable_assertions: bool = False,
-    seed: int | None = None,
-    circuit_transform_pipeline: Mapping[str, Any] | None = None,
-    pass_plugins: Any = None,
-    dialect_plugins: Any = None,
-    capture: bool | str = "global",
-    skip_preprocess: bool = False,
-) -> Any:
-    """Compiles a function of PennyLane and JAX to machine code, once for each signature.
-
-    If every parameter is annotated with a type (`float`, `jnp.int32`, a `jax.ShapeDtypeStruct`), it
-    is compiled at once; otherwise at its first call. Results are JAX arrays.
-
-    Args:
-        autograph: compile Python's `if`, `for` and `while` where they depend on traced values.
-        autograph_include: library modules that autograph converts too.
-        static_argnums, static_argnames: arguments that stay Python values. They must be hashable,
-            and each value is compiled for.
-        seed: makes every call draw the same shots and measurement outcomes.
-        disable_assertions: leaves `debug_assert` out.
-        keep_intermediate: writes each stage's IR into a new folder named after the function.
-        use_nameloc: prints the source location of each op in the IR.
-        verbose: reports each stage's time and size, to `logfile` or standard error, and leaves
-            the compiler's frames in tracebacks.
-        pipelines: pairs of a stage and the xDSL passes to run at its end.
-        circuit_transform_pipeline: passes of `qjit.passes`, by name, to run on every QNode.
-        abstracted_axes, target, skip_preprocess: accepted, and without effect. Each shape is
-            compiled on its own.
-        async_qnodes, pass_plugins, dialect_plugins, capture: refused, with the reason.
-
-    >>> import pennylane as qml
-    >>> from qjit import qjit
-    >>> @qjit
-    ... @qml.qnode(qml.device("lightning.qubit", wires=1))
-    ... def circuit(angle):
-    ...     qml.RX(angle, 0)
-    ...     return qml.expval(qml.Z(0))
-    >>> print(f"{circuit(0.5):.6f}")
-    0.877583
-    """
-    options = checked(locals())
-
-    def decorate(function: Callable[..., Any]) -> QJIT:
-        compiled = QJIT(function, options)
-        types = arguments.annotated_types(function)
-        if types and not is_capturing():
-            # `x: float` may be loose documentation, and the function may use names that are not
-            # defined yet. If there is a real fault, the first call will raise it.
-            is_deliberate = any(aval.shape for aval in types)
-            with contextlib.suppress(NameError if is_deliberate else Exception):
-                compiled._compile_from_annotations()
-        return compiled
-
-    return decorate if fn is None else decorate(fn)

@@ -19,9 +19,10 @@ from pennylane.devices.preprocess import decompose, validate_device_wires
 from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, VarianceMP
 from pennylane.tape import QuantumScript
 
-from qjit.compiled import qjit
+from qjit.decorator import qjit
 from qjit.gradients import jacobian
 from qjit_frontend.mpi.handles import ranks_for_state
+from qjit_frontend.quantum.measurements.plain_results import counts_for
 from qjit_frontend.tracing.blame import culprits
 from qjit_runtime.errors import CompileError
 
@@ -78,18 +79,6 @@ class _Flat:
         return tuple(measurements)
 
 
-def _as_dictionary(measurement: Any, outcomes: np.ndarray, counts: np.ndarray) -> Any:
-    if counts.ndim > 1:
-        return [_as_dictionary(measurement, *pair) for pair in zip(outcomes, counts, strict=True)]
-    is_bits = measurement.obs is None and not isinstance(measurement.mv, qml.ops.MeasurementValue)
-    width = len(counts).bit_length() - 1
-    return {
-        f"{outcome:0{width}b}" if is_bits else float(outcome): count
-        for outcome, count in zip(outcomes, counts, strict=True)
-        if count or measurement.all_outcomes
-    }
-
-
 def _is_trainable(op: Any) -> bool:
     return op is not None and any(map(qml.math.requires_grad, op.data))
 
@@ -119,11 +108,13 @@ class QjitQubit(Device):
     """
 
     def __init__(
-        self, wires: Any = None, shots: Any = None, seed: int | None = None, comm: Any = None
+        self, wires: Any = None, shots: Any = None, seed: Any = None, comm: Any = None
     ) -> None:
         super().__init__(wires=wires, shots=shots)
         self.split_over = None if comm is None else ranks_for_state(comm, self.wires)
-        self._seeds = None if seed is None else np.random.default_rng(seed)
+        is_key = isinstance(seed, jax.Array)
+        self._prng_seed = seed if is_key else None  # these are the names in PennyLane's simulators
+        self._rng = None if seed is None or is_key else np.random.default_rng(seed)
         self._programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 
     @property
@@ -168,11 +159,10 @@ class QjitQubit(Device):
         options = {} if config is None else vars(config.mcm_config)
         options = {key: getattr(value, "value", value) for key, value in options.items()}
         flat = _Flat(tape, differentiate)
-        seed = int(self._seeds.integers(2**32)) if self._seeds and tape.shots else None
 
         def compiled() -> Callable[..., Any]:
             qnode = qml.QNode(flat.circuit, self, shots=tape.shots, **options)
-            return qjit(jacobian(qnode) if differentiate else qnode, seed=seed)
+            return qjit(jacobian(qnode) if differentiate else qnode)
 
         key = flat.key, *options.values()
         program = self._programs.pop(key, None) or compiled()
@@ -184,7 +174,7 @@ class QjitQubit(Device):
             # Some operators cannot be rebuilt on tracers.
             flat.fixed, flat.key = [], None
             results = compiled()(*flat.arguments())
-        if flat.key is not None and seed is None:
+        if flat.key is not None:
             self._programs[key] = program
             if len(self._programs) > _MOST_PROGRAMS:
                 self._programs.popitem(last=False)
@@ -194,7 +184,7 @@ class QjitQubit(Device):
         def of_shots(tape: QuantumScript, values: Sequence[Any]) -> Any:
             pairs = zip(tape.measurements, values, strict=True)
             return _squeezed(
-                [_as_dictionary(m, *x) if isinstance(m, CountsMP) else x for m, x in pairs]
+                [counts_for(m, *x).as_dict() if isinstance(m, CountsMP) else x for m, x in pairs]
             )
 
         def result(tape: QuantumScript) -> Any:

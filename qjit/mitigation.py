@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjit.compiled import qjit
+from qjit.decorator import qjit
 from qjit_frontend.quantum.qnode.folding import FOLDINGS, folded
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import converted, is_capturing

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjit.compiled import qjit
+from qjit.decorator import qjit
 from qjit.staged import run_staged
 from qjit_frontend.classical.values import is_numeric
 from qjit_frontend.mpi.handles import Op, as_communicator, as_reduction, is_handle

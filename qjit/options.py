@@ -38,6 +38,7 @@ class Options:
     assertions: bool = True
     seed: int | None = None
     circuit_passes: Mapping[str, Any] | None = None
+    returns_numpy: bool = False
 
     @property
     def for_translation(self) -> dict[str, bool]:
@@ -110,4 +111,5 @@ def checked(given: Mapping[str, Any]) -> Options:
         assertions=not given["disable_assertions"],
         seed=_seed(given["seed"]),
         circuit_passes=given["circuit_transform_pipeline"],
+        returns_numpy=_one_of("interface", given["interface"], ("jax", "numpy")) == "numpy",
     )

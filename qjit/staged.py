@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from qjit.compiled import qjit
+from qjit.decorator import qjit
 from qjit_frontend.classical.values import is_numeric
 from qjit_frontend.tracing.state import is_capturing
 

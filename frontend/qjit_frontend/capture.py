@@ -14,12 +14,14 @@ from qjit_frontend import (  # noqa: F401  (their rules)
     quantum,
     randomness,
 )
+from qjit_frontend.compat.jax import is_being_traced
 from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.lowering.engine import Scope, Translation, type_of
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.tracing.attempts import trace_program
 from qjit_frontend.tracing.functions import Function
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.specialisation import specialised, trace_program
+from qjit_frontend.tracing.specialisation import specialised
 from qjit_frontend.tracing.state import capturing
 
 
@@ -33,6 +35,9 @@ class Captured:
     """The positions of the integers whose values are compiled in."""
     notes: Sequence[str] = ()
     """The route of each QNode, and the loops that were unrolled."""
+    stream: Any = None
+    closure: Sequence[Any] = ()
+    """Values that JAX is tracing around the call. They go before the arguments."""
 
 
 def translate(function: Function, **options: bool) -> Translation:
@@ -53,24 +58,29 @@ def capture(
     avals: Sequence[Any],
     name: str,
     passes: Callable[[ModuleOp], None] = lambda module: None,
+    undo: Callable[[], None] = lambda: None,
     **options: bool,
 ) -> Captured:
-    """Traces a function of flat arguments, and translates it."""
+    """Traces a function of flat arguments, and translates it.
+
+    If it must be traced again, `undo` first takes back its side effects.
+    """
 
     def once() -> Captured:
         with own_queues():  # the caller may be a QNode that is not compiled
             traced = trace_program(function, avals, name)
-        if traced.closure:
+        if not all(map(is_being_traced, traced.closure)):
             raise refusal(
                 f"'{name}' uses a value that belongs to another trace; return it from the loop or "
-                "branch that computes it or, if JAX is tracing it, pass it as an argument"
+                "branch that computes it"
             )
         translation = translate(traced.function, **options)
         module = translation.functions.module
         passes(module)
         if log := WATCHER.get():
             log.prepare(module)
-        return Captured(traced.function, traced.out_tree, module, translation.callbacks)
+        found = Captured(traced.function, traced.out_tree, module, translation.callbacks)
+        return replace(found, stream=translation.stream, closure=traced.closure)
 
-    captured, needed, notes = specialised(once)
+    captured, needed, notes = specialised(once, undo)
     return replace(captured, known_arguments=needed.known_arguments, notes=notes)

@@ -10,6 +10,7 @@ from jax.core import Tracer
 
 from qjit_frontend.compat.numpy import undispatched
 from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.aliases import check_other_names
 from qjit_frontend.tracing.trainable import Status
 
 # `array * tracer` arrives as a ufunc too, and must remain the tracer's own operator.
@@ -52,6 +53,7 @@ def ufunc(tracer: Any, function: Any, method: str, *args: Any, **kwargs: Any) ->
     name = function.__name__
     if "out" in kwargs and kwargs["out"][0] is args[0]:  # `array += tracer` rebinds the name
         del kwargs["out"]
+        check_other_names(args[0])
     if method == "__call__" and function in _REFLECTED and not isinstance(args[0], Tracer):
         left = jnp.array(args[0]) if isinstance(args[0], list | tuple) else args[0]
         return getattr(tracer, f"__{_REFLECTED[function]}__")(left)

@@ -12,6 +12,7 @@ from jax.core import ShapedArray, Tracer
 from jax.tree_util import PyTreeDef
 
 from qjit.calling.statics import parameters_of, positional_names
+from qjit_frontend.compat.tensors import TENSORS
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
 
@@ -29,6 +30,8 @@ def kind_of(leaf: Any) -> Any:
     kind = type(leaf)
     if kind is np.ndarray:
         return leaf.shape, leaf.dtype
+    if kind in TENSORS:
+        return leaf.shape, leaf.dtype, leaf.requires_grad
     if kind in _SCALARS:
         return None if kind is int and leaf not in _INT64 else kind
     if isinstance(leaf, np.number | np.bool_):

@@ -22,11 +22,14 @@ from qjit.calling import transforms
 from qjit.calling.handles import grafted
 from qjit.compilation.executable import Executable
 from qjit_frontend.compat.pennylane import own_queues
+from qjit_frontend.compat.tensors import as_result
 from qjit_frontend.derivatives.primitive import inexact_positions
+from qjit_frontend.lowering.engine import stored_dtype
 from qjit_frontend.quantum.capture.recorder import forget_cached_traces, on_top
 from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.attempts import trace_program
 from qjit_frontend.tracing.blame import culprits
-from qjit_frontend.tracing.specialisation import specialised, trace_program
+from qjit_frontend.tracing.specialisation import specialised
 from qjit_frontend.tracing.state import is_capturing
 from qjit_runtime.errors import CompileError
 
@@ -44,7 +47,8 @@ def _as_tensor(requires_grad: bool, children: Sequence[Any]) -> Any:
         if is_capturing():
             trainable.mark_tensor(value, requires_grad)
         return value
-    return tensor(value, requires_grad=requires_grad) if isinstance(value, jax.Array) else value
+    is_array = isinstance(value, jax.Array | np.ndarray | np.generic | float | complex)
+    return as_result(value, requires_grad) if is_array else value
 
 
 jax.tree_util.register_pytree_node(_Tensor, lambda x: ([x.value], x.requires_grad), _as_tensor)
@@ -90,23 +94,30 @@ def with_flags(tree: PyTreeDef, flags: Sequence[Any]) -> PyTreeDef:
     return grafted(tree, map(jax.tree.structure, nodes)) if flags else tree
 
 
-def keeping_flags(results: Any) -> Any:
-    """A program that `requires_grad` has steered returns PennyLane's arrays.
+def keeping_flags(results: Any, has_tensors: bool) -> Any:
+    """A program returns PennyLane's arrays if it is given any, or `requires_grad` steers it.
 
-    Fed back to it as JAX's, its results would make the next call vary the first argument.
+    An optimiser moves only what has that flag, so a result without it would stop the next step.
     """
-    if not trainable.marks().has_chosen:
+    if not (has_tensors or trainable.marks().has_chosen):
         return results
 
     def flagged(leaf: Any) -> Any:
+        if isinstance(leaf, Tracer) and stored_dtype(leaf.aval) != leaf.dtype:  # a key
+            return leaf
         return _Tensor(leaf, trainable.status_of(leaf) is trainable.Status.TRAINABLE)
 
     return jax.tree.map(flagged, results)
 
 
+def has_tensors(tree: PyTreeDef) -> bool:
+    kind, _ = tree.node_data() or (None, None)
+    return kind is _Tensor or any(map(has_tensors, tree.children()))
+
+
 @primitive
 def _run(executable: Executable, *leaves: Any) -> tuple[np.ndarray, ...]:
-    return tuple(map(np.asarray, transforms.run(*leaves, executable=executable)))
+    return tuple(map(np.array, transforms.run(*leaves, executable=executable)))
 
 
 def call(executable: Executable, leaves: Sequence[Any]) -> list[Any]:

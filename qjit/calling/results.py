@@ -1,6 +1,7 @@
-"""Turns a program's results into JAX's arrays."""
+"""Turns a program's results into JAX's arrays, or NumPy's."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from qjit_frontend.lowering.engine import from_stored, stored_dtype
 Wrapper = Callable[[np.ndarray], Any]
 
 
-def wrapper(aval: Any) -> Wrapper:
+def wrapper(aval: Any, returns_numpy: bool = False) -> Wrapper:
     """The function that makes a value of this type from its stored form, which it takes over."""
     if stored_dtype(aval) != aval.dtype:
         return lambda array: from_stored(array, aval)
+    if returns_numpy:
+        return np.asarray if aval.shape else np.ndarray.item if aval.weak_type else itemgetter(())
     return array_maker(ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type))

@@ -2,10 +2,18 @@
 
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from enum import Enum
+from types import ModuleType
 from typing import Any
 
 import jax
+import networkx
+import numpy as np
+import rustworkx
+from jax.tree_util import PyTreeDef
+from pennylane.devices import Device
+from pennylane.measurements import Shots
 
 from qjit.options import Options
 from qjit_frontend.tracing.source import refusal
@@ -13,10 +21,41 @@ from qjit_frontend.tracing.source import refusal
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _exactly(value: Any) -> tuple[Any, ...]:
-    """A key that tells apart what Python holds equal: 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *map(_exactly, value)
+_SETTINGS = (str, bytes, range, slice, set, frozenset, Enum, np.dtype, ModuleType, Device, Shots)
+
+
+def _graph_contents(value: Any) -> Any:
+    """Graphs are changed in place, and are equal only to themselves. None for anything else."""
+    if isinstance(value, networkx.Graph):
+        return [*value.nodes(data=True)], [*value.edges(data=True)], value.graph
+    if isinstance(value, rustworkx.PyGraph | rustworkx.PyDiGraph):
+        return [*value.node_indices()], value.nodes(), [*value.weighted_edge_list()]
+    return None
+
+
+def is_setting(leaf: Any) -> bool:
+    """Whether it can never be an array, and can be told from another as it is at a later call."""
+    if isinstance(leaf, int | float | np.ndarray | jax.Array):
+        return False
+    graphs = networkx.Graph, rustworkx.PyGraph, rustworkx.PyDiGraph
+    is_frozen = getattr(getattr(leaf, "__dataclass_params__", None), "frozen", False)
+    return isinstance(leaf, (*_SETTINGS, *graphs)) or is_frozen or callable(leaf)
+
+
+def key_of(value: Any, by_identity: bool = False) -> tuple[Any, ...]:
+    """A key that tells apart what Python holds equal: 1, 1.0 and True, or 0.0 and -0.0.
+
+    A part that cannot be hashed is a `TypeError`, unless it may be compared `by_identity`.
+    """
+    parts = [*value.items()] if isinstance(value, dict) else _graph_contents(value) or value
+    if isinstance(value, slice):
+        parts = value.start, value.stop, value.step
+    if isinstance(parts, tuple | list | set):
+        return type(value), *(key_of(part, by_identity) for part in parts)
+    if by_identity and isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return type(value), value.shape, value.dtype, value.tobytes()
+    if by_identity and not isinstance(value, Hashable):
+        return (Identity(value),)
     # The hash is kept because a mutable value still equals itself after it has changed.
     return type(value), repr(value) if isinstance(value, float | complex) else value, hash(value)
 
@@ -26,8 +65,8 @@ class Static:
 
     __slots__ = ("_key", "value")
 
-    def __init__(self, value: Any) -> None:
-        self.value, self._key = value, _exactly(value)
+    def __init__(self, value: Any, by_identity: bool = False) -> None:
+        self.value, self._key = value, key_of(value, by_identity)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self._key == other._key
@@ -79,6 +118,15 @@ jax.tree_util.register_pytree_node(Static, lambda node: ((), node), lambda node,
 jax.tree_util.register_pytree_node(
     Receiver, lambda node: ((), Identity(node.value)), lambda identity, _: identity.value
 )
+
+
+def values_in(tree: PyTreeDef) -> Iterator[Any]:
+    """The static values in the structure of a call's arguments."""
+    _, data = tree.node_data() or (None, None)
+    if isinstance(data, Static | Identity):
+        yield data.value
+    for child in tree.children():
+        yield from values_in(child)
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter] | None:

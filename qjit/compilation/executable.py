@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from qjit.calling.results import wrapper
+from qjit.calling.staleness import Watch
 from qjit.compilation import cache, reports, stages, workspace
 from qjit.compilation.guards import compiling
 from qjit.compilation.stages import Recorder, Stage
@@ -30,7 +31,12 @@ class Executable:
     by `compile` or, with `lower` run elsewhere, by `finish`."""
 
     def __init__(
-        self, function: Callable[..., Any], avals: Sequence[Any], name: str, options: Options
+        self,
+        function: Callable[..., Any],
+        avals: Sequence[Any],
+        name: str,
+        options: Options,
+        undo: Callable[[], None] = lambda: None,
     ) -> None:
         self.name, self.options = name, options
         self._listeners = reports.listeners(options)
@@ -38,22 +44,24 @@ class Executable:
         started = time.perf_counter()
         with seeded(options.seed):
             passes = partial(stages.run_user_passes, options, "capture")
-            captured = capture(function, avals, name, passes, **options.for_translation)
+            captured = capture(function, avals, name, passes, undo, **options.for_translation)
         reports.tell(options, name, captured.notes)
         if options.keep_intermediate:
             self.recorder.folder = workspace.create(name)
         self.recorder("capture", captured.module, time.perf_counter() - started)
         self.function, self.out_tree = captured.function, captured.out_tree
         self.callbacks, self.known_arguments = list(captured.callbacks), captured.known_arguments
+        self._stream, self.closure = captured.stream, captured.closure
+        self.watch: Watch | None = None
         self._module: ModuleOp | None = captured.module
         # A user's pass is no part of the key, and stages to keep or to time must really be run.
         cacheable = not (options.user_passes or options.keep_intermediate or self._listeners)
         self._key = cache.key_of(captured.module) if cacheable else None
-        self._wrappers = [wrapper(aval) for aval in self.function.out_avals]
+        self._wrappers = [wrapper(aval, options.returns_numpy) for aval in self.function.out_avals]
         self._is_loaded = False
         self.derived: dict[Any, Executable] = {}
         """The programs that JAX's transformations have made of this one."""
-        self._converts = any(stored_dtype(aval) != aval.dtype for aval in avals)
+        self._converts = any(stored_dtype(aval) != aval.dtype for aval in self.function.in_avals)
 
     def __repr__(self) -> str:
         return self.name
@@ -93,10 +101,12 @@ class Executable:
 
     def load(self, lowered: Lowered) -> None:
         results = [_spec(aval) for aval in self.function.out_avals]
-        self.program = Program(*lowered, results, self.callbacks, self.options.seed)
+        self.program = Program(*lowered, results, self.callbacks, self.options.seed, self._stream)
 
     def run(self, leaves: Sequence[Any]) -> list[Any]:
         """The flat results for readable leaves of the right types."""
+        if self.watch is not None:
+            self.watch.check()
         if self._converts:
             leaves = list(map(to_stored, leaves, self.function.in_avals))
         if self.callbacks:

@@ -35,6 +35,11 @@ def _identify(settings: Any) -> None:
     settings.entropy = int.from_bytes(os.urandom(8))
 
 
+def _after_fork(settings: Any) -> None:
+    _identify(settings)
+    settings.fork_salt = int.from_bytes(os.urandom(8))
+
+
 @functools.cache
 def settings() -> Any:
     """The fields of `core.context.Process`, to read and write. No call may come before this."""
@@ -43,6 +48,6 @@ def settings() -> Any:
     fields.memory_limit = memory_limit()
     fields.quarantine_bytes = _QUARANTINE_BYTES
     _identify(fields)
-    os.register_at_fork(after_in_child=functools.partial(_identify, fields))
+    os.register_at_fork(after_in_child=functools.partial(_after_fork, fields))
     os.register_at_fork(after_in_child=core.LIBRARY.function("qjit_after_fork", None))
     return fields

@@ -36,6 +36,14 @@ class Callback(NamedTuple):
     results: Sequence[Spec]
 
 
+Stream = np.ndarray
+"""The seeds of successive calls: a counter, and the `fork_salt` of the process that made it."""
+
+
+def new_stream(seed: int) -> Stream:
+    return np.array([seed, process.settings().fork_salt], np.int64)
+
+
 def aligned_empty(spec: Spec) -> np.ndarray:
     """An uninitialised array at an address that vector code and XLA can use as it is."""
     raw = np.empty(spec.size + ALIGNMENT, np.uint8)
@@ -121,7 +129,7 @@ class Program:
     """Links an object file whose entry is `qjit_main(context, arguments, results)`.
 
     Arguments must have the shapes and dtypes that it was compiled for, in any layout. With a
-    `seed`, every call draws the same random numbers.
+    `seed`, every call draws the same random numbers; else each takes the next of the `stream`.
     """
 
     def __init__(
@@ -133,12 +141,13 @@ class Program:
         results: Sequence[Spec],
         callbacks: Sequence[Callback] = (),
         seed: int | None = None,
+        stream: Stream | None = None,
     ) -> None:
         blob = self.constants = aligned_empty(Spec((len(constants),), np.dtype(np.uint8)))
         blob[:] = np.frombuffer(constants, np.uint8)
         addresses = {name: symbols.resolve(name) for name in imports if name != _CONSTANTS}
         library = llvm.link(code, addresses | {_CONSTANTS: blob.ctypes.data}, [_ENTRY])
-        self._bind(library[_ENTRY], (library, blob), sites, results, callbacks, seed)
+        self._bind(library[_ENTRY], (library, blob), sites, results, callbacks, seed, stream)
 
     @classmethod
     def at(
@@ -162,12 +171,14 @@ class Program:
         results: Sequence[Spec],
         callbacks: Sequence[Callback],
         seed: int | None,
+        stream: Stream | None = None,
     ) -> None:
         self.sites = sites
         self._allocators = [_allocator(spec) for spec in results]
         fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
         serve, describe = _server(callbacks), functools.partial(_describe, sites)
-        self.binding = (struct.pack("5Q", *fields), serve, describe, owners)
+        plan = struct.pack("6Q", *fields, 0 if stream is None else stream.ctypes.data)
+        self.binding = (plan, serve, describe, owners, stream)
         """All that native code needs for a call. The program's code lives as long as this does."""
         self._run = _builtin_maker()(self.binding)
 

@@ -414,7 +414,7 @@ def test_without_autograph_the_error_suggests_it():
     with pytest.raises(jax.errors.TracerBoolConversionError, match=where + ".*autograph=True"):
         qjit.qjit(undefined)(1.0)
     with pytest.raises(TypeError, match=r"test_autograph.py:\d+: .*use jax.numpy"):
-        qjit.qjit(lambda x: np.sin(x))(1.0)
+        qjit.qjit(lambda x: np.asarray(x))(1.0)
 
 
 def test_disabling():

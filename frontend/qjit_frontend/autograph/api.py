@@ -13,12 +13,14 @@ import jax
 
 from qjit_frontend.autograph import operators
 from qjit_frontend.autograph.blocks import explaining_lost_variables
+from qjit_frontend.autograph.paths import path_by_path
 from qjit_frontend.autograph.places import AutoGraphError
-from qjit_frontend.autograph.sources import rewritten
+from qjit_frontend.autograph.sources import is_resumable, rewritten
 from qjit_frontend.autograph.speculation import unroll_short_loops
 from qjit_frontend.autograph.syntax import OPERATORS
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import is_user_file, refusal
+from qjit_frontend.tracing.specialisation import note_autograph
 from qjit_frontend.tracing.state import CONVERTER, is_capturing, setting
 
 _NEEDS_PYTHON_VALUE = (
@@ -29,16 +31,17 @@ _NEEDS_PYTHON_VALUE = (
 )
 
 
-def _rewritten_function(function: FunctionType) -> FunctionType:
-    found = None if OPERATORS in function.__code__.co_freevars else rewritten(function.__code__)
-    if found is None:
+def _rewritten_function(function: FunctionType) -> Callable[..., Any]:
+    if OPERATORS in function.__code__.co_freevars or is_resumable(function.__code__):
         return function
+    if (found := rewritten(function)) is None:
+        return path_by_path(function)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     cells[OPERATORS] = CellType(operators)
     closure = tuple(cells[name] for name in found.code.co_freevars)
     new = FunctionType(found.code, function.__globals__, None, function.__defaults__, closure)
     new.__kwdefaults__ = function.__kwdefaults__
-    return update_wrapper(new, function)  # type: ignore[return-value]
+    return update_wrapper(new, function)
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ def run_autograph(fn: Callable[..., Any], *modules: str, include: Iterable[str] 
             with setting(CONVERTER, converter), explaining_lost_variables():
                 return converter(fn)(*args, **kwargs)
         except _NEEDS_PYTHON_VALUE as error:
+            note_autograph(error)
             unroll_short_loops(error)
             raise
 
@@ -117,8 +121,7 @@ def autograph_source(fn: Callable[..., Any]) -> str:
     function: Any = fn
     while inner := getattr(function, "__wrapped__", None) or getattr(function, "func", None):
         function = inner
-    code = getattr(function, "__code__", None)
-    found = code and rewritten(code)
+    found = isinstance(function, FunctionType) and rewritten(function)
     if not found:
         raise refusal(f"Autograph cannot convert '{name_of(fn)}': it has no source", AutoGraphError)
     return ast.unparse(found.syntax)

@@ -16,18 +16,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from qjit_frontend.autograph.places import UNDEFINED, AutoGraphError, Place, Snapshot, variable
-from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, prefer_python
+from qjit_frontend.autograph.places import AutoGraphError, changes
+from qjit_frontend.autograph.speculation import prefer_python
 from qjit_frontend.autograph.syntax import RESULT
-from qjit_frontend.classical.staging import stage_branches, trace_branch
-from qjit_frontend.classical.values import Layout, Static, freeze, thaw
+from qjit_frontend.classical.staging import replay, stage_branches, trace_branch
+from qjit_frontend.classical.values import Layout, Static, freeze
 from qjit_frontend.lowering.engine import from_stored, is_key, stored_dtype
 from qjit_frontend.quantum.capture.conditional_results import blanked, packed, unpacked
 from qjit_frontend.quantum.capture.recorder import active_recorder
+from qjit_frontend.tracing.attempts import need_python
 from qjit_frontend.tracing.blame import decided_by
 from qjit_frontend.tracing.functions import Traced
+from qjit_frontend.tracing.snapshot import UNDEFINED, Place, Snapshot, variable
 from qjit_frontend.tracing.source import is_user_file, refusal
-from qjit_frontend.tracing.specialisation import need_python
 from qjit_frontend.tracing.state import capture_cache, setting
 
 Block = Callable[..., Any]
@@ -123,7 +124,7 @@ class _Branch:
                     self.error = error
                     _raise_at_run_time(error)
                     return []
-                changed = [place for place in snapshot.changes() if place not in ignored]
+                changed = [place for place in changes(snapshot) if place not in ignored]
                 self.values = {None: result} | {place: place.get() for place in changed}
             return list(self.values.values())
 
@@ -142,7 +143,7 @@ class _Branch:
             return self.traced
 
         def run() -> list[Any]:
-            outputs = thaw(self.traced.out_tree, self.traced.function(*self.traced.closure))
+            outputs = replay(self.traced)
             found = dict(zip(self.values, outputs, strict=True))
             values = {place: found.get(place, self.value(place)) for place in models}
             return [
@@ -260,12 +261,12 @@ def stage_loop(
 ) -> None:
     """Stages a loop by `stage(step, check, state)`, whose state is the places that it changes.
 
-    `step(*arguments, state)` runs the body on the arguments and gives the next state, and
+    `step(*thunks, state)` runs the body on the thunks' values and gives the next state, and
     `check(state)` gives `test()`.
     """
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
-    if snapshot.reaches_any(Iterator, *RANDOM_GENERATORS):  # a snapshot cannot rewind these
-        need_python("it can reach an iterator or a random generator")
+    if snapshot.reaches_any(Iterator):  # a snapshot cannot rewind one
+        need_python("it can reach an iterator")
     body, returned = statement.code[0], _Returned(statement)
     places = [statement.place(name) for name in statement.assigned if name != RESULT]
     ignored.update(returned.places)
@@ -294,9 +295,9 @@ def stage_loop(
             enter(state)
             returned.forget()
             with explaining_lost_variables():
-                body(*leading)
+                body(*(argument() for argument in leading))
             before = len(carried), len(lost)
-            for place, old in snapshot.changes().items():
+            for place, old in changes(snapshot).items():
                 if not (place in carried or place in lost or place in ignored):
                     carried[place] = _like(place.get()) if old is UNDEFINED else old
             for place, first in list(carried.items()):

@@ -12,6 +12,8 @@ from jax.core import Tracer
 from qjit_frontend.autograph.blocks import SNAPSHOTS
 from qjit_frontend.autograph.speculation import prefer_python
 from qjit_frontend.classical.values import is_numeric
+from qjit_frontend.tracing.aliases import as_view, check_not_a_view, check_other_names
+from qjit_frontend.tracing.inspections import check_index
 from qjit_frontend.tracing.state import CONVERTER
 
 
@@ -34,7 +36,11 @@ def item(container: Any, index: Any) -> Any:
         if not isinstance(container, np.ndarray):
             prefer_python("a list keeps each item's own type")
         if CONVERTER.get() is not None and _is_table(container):
-            container = jnp.asarray(container)
+            found = jnp.asarray(container)[index]
+            is_view = isinstance(container, np.ndarray) and not any(
+                map(np.ndim, jax.tree.leaves(index))
+            )
+            return as_view(found) if is_view else found
     return container[index]
 
 
@@ -46,11 +52,19 @@ class Attribute(NamedTuple):
 
 def _is_updated_by_copy(container: Any, *operands: Any) -> bool:
     if not isinstance(container, np.ndarray):
+        if isinstance(container, Tracer):
+            check_not_a_view(container)
         return isinstance(container, jax.Array | Tracer)
     is_outer = any(snapshot.reaches(container) for snapshot in SNAPSHOTS.get())
     if is_outer:
         prefer_python("other names for a NumPy array would not see its copy")
-    return is_outer or _has_tracers(operands)
+    if is_copied := is_outer or _has_tracers(operands):
+        check_other_names(container)
+    return is_copied
+
+
+def _is_run_time_mask(step: Any, value: Any) -> bool:
+    return isinstance(step, Tracer) and step.dtype == np.bool_ and not np.ndim(value)
 
 
 def store(value: Any, container: Any, path: Sequence[Any], by: str = "") -> Any:
@@ -63,6 +77,11 @@ def store(value: Any, container: Any, path: Sequence[Any], by: str = "") -> Any:
         return container
     if _is_updated_by_copy(container, step, value, rest):
         container = jnp.asarray(container)
+        check_index(container, step)
+        if _is_run_time_mask(step, value) and not rest:
+            mask = step.reshape(step.shape + (1,) * (container.ndim - step.ndim))
+            value = getattr(operator, by)(container, value) if by else value
+            return jnp.where(mask, jnp.asarray(value).astype(container.dtype), container)
     if rest:
         old = container[step]
         if (value := store(value, old, rest, by)) is old:

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,6 +14,7 @@ from jax import lax
 from jax.core import Tracer
 
 from qjit_frontend.classical.callbacks import debug_assert
+from qjit_frontend.tracing.aliases import as_view
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,27 @@ def _range(*arguments: Any) -> Any:
     return Indexed((start, given.stop, step), lambda k: k, lambda: range(*arguments))
 
 
+class _Rows(Sequence[Any]):
+    """Those of the array that a variable holds at the time."""
+
+    def __init__(self, array: Callable[[], Any]) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array())
+
+    def __getitem__(self, k: Any) -> Any:
+        return self.array()[k]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def live(variable: Callable[[], Any]) -> Any:
+    """What to iterate if the loop's body may put an updated copy in a variable."""
+    return _Rows(variable) if isinstance(variable(), np.ndarray | jax.Array) else variable()
+
+
 def indexed(iterable: Any) -> Indexed | None:
     """The iterable in a form that can be compiled, if it has one."""
     if isinstance(iterable, Indexed):
@@ -62,15 +84,17 @@ def indexed(iterable: Any) -> Indexed | None:
         return Indexed(
             (iterable.start, iterable.stop, iterable.step), lambda k: k, lambda: iterable
         )
-    is_numpy = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biufc"
-    if not (is_numpy or isinstance(iterable, jax.Array | Tracer)) or not iterable.ndim:
+    current = iterable.array if isinstance(iterable, _Rows) else lambda: iterable
+    is_numpy = isinstance(first := current(), np.ndarray) and first.dtype.kind in "biufc"
+    if not (is_numpy or isinstance(first, jax.Array | Tracer)) or not first.ndim:
         return None
 
     def row(k: Any) -> Any:
-        array = np.asarray(iterable) if is_numpy else iterable
-        return lax.dynamic_index_in_dim(array, k, keepdims=False, allow_negative_indices=False)
+        array = np.asarray(x) if isinstance(x := current(), np.ndarray) else x
+        found = lax.dynamic_index_in_dim(array, k, keepdims=False, allow_negative_indices=False)
+        return as_view(found) if is_numpy else found
 
-    return Indexed((0, len(iterable), 1), row, lambda: iterable)
+    return Indexed((0, len(first), 1), row, lambda: iterable)
 
 
 def in_python(iterable: Any) -> Iterable[Any]:

@@ -3,8 +3,9 @@
 Each operator does just what Python would, unless a value that decides it is being traced.
 """
 
+import math
 import time
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -16,13 +17,22 @@ from jax.core import Tracer
 from qjit_frontend import quantum
 from qjit_frontend.autograph.blocks import Block, Statement, stage_if, stage_loop
 from qjit_frontend.autograph.items import Attribute, item, store  # noqa: F401  (operators too)
-from qjit_frontend.autograph.iterables import REPLACEMENTS, Indexed, in_python, indexed
+from qjit_frontend.autograph.iterables import (
+    REPLACEMENTS,
+    Indexed,
+    in_python,
+    indexed,
+    live,  # noqa: F401  (an operator too)
+)
 from qjit_frontend.autograph.places import AutoGraphError
-from qjit_frontend.autograph.speculation import RANDOM_GENERATORS, SHORT, prefer_python, speculate
+from qjit_frontend.autograph.speculation import prefer_python, speculate
 from qjit_frontend.classical import values
-from qjit_frontend.classical.staging import stage_for, stage_while
+from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
+from qjit_frontend.tracing.attempts import need_python
+from qjit_frontend.tracing.blame import decided_by
+from qjit_frontend.tracing.numbers import as_number, joined, python_number, range_of
+from qjit_frontend.tracing.snapshot import RANDOM_GENERATORS
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.specialisation import need_python
 from qjit_frontend.tracing.state import CONVERTER, converted
 
 key = np.s_
@@ -94,27 +104,31 @@ def while_stmt(test: Block, body: Block, **details: Any) -> None:
             return None if stopped else stage()
         return stage_if(replace(loop, jump=""), ~stopped, stage, lambda: None)
 
-    if _is_on() and speculate(stage, SHORT, goes_on):
-        return
+    most = speculate(stage, None, goes_on, loop.code) if _is_on() else math.inf
+    if most is None:
+        return None
     while not isinstance(verdict := goes_on(), Tracer):
         if not verdict:
-            return
+            return None
+        if (most := most - 1) < 0:
+            return run_and_stage()
         body()
     # This test has been made, and may have measured a qubit: it must not be made again.
-    stage_if(replace(loop, jump=""), verdict, run_and_stage, lambda: None)
+    return stage_if(replace(loop, jump=""), verdict, run_and_stage, lambda: None)
 
 
 def _stage_for(loop: Statement, items: Indexed) -> None:
     def counted(step: Block, _: Block, state: list[Any]) -> Any:
-        return stage_for(items.bounds, lambda k, state: step(items.item(k), state), state)
+        return stage_for(items.bounds, lambda k, state: step(partial(items.item, k), state), state)
 
     def until_stopped(step: Block, check: Block, state: list[Any]) -> Any:
         length = items.length
-        return stage_while(
-            lambda pair: jnp.logical_and(pair[0] < length, check(pair[1])),
-            lambda pair: (pair[0] + 1, step(items.nth(pair[0]), pair[1])),
-            (0, state),
-        )[1]
+        with decided_by([length]):
+            return stage_while(
+                lambda pair: jnp.logical_and(pair[0] < length, check(pair[1])),
+                lambda pair: (pair[0] + 1, step(partial(items.nth, pair[0]), pair[1])),
+                (0, state),
+            )[1]
 
     stage_loop(loop, until_stopped if loop.jump else counted, lambda: not_(loop.has_jumped()))
 
@@ -125,7 +139,7 @@ def for_stmt(iterable: Any, body: Block, **details: Any) -> None:
         if not items.is_static:
             _stage_for(loop, items)
             return
-        if speculate(partial(_stage_for, loop, items), items.length):
+        if speculate(partial(_stage_for, loop, items), items.length, lambda: True, body) is None:
             return
     source = in_python(iterable)
     for count, value in enumerate(source):
@@ -166,17 +180,50 @@ def _decided_by(decisive: bool, iterable: Iterable[Any]) -> Any:
     return reduce(combine, undecided) if undecided else not decisive
 
 
+def selected(
+    consumer: Block, pairs: Iterable[tuple[Any, Block]], *rest: Any, is_list: bool = False
+) -> Any:
+    """`sum`, `any` or `all` of the values of the thunks whose tests hold."""
+
+    def chosen(verdict: Any, value: Block) -> Any:
+        if consumer is not sum:
+            return if_exp(verdict, lambda: truth(value()), lambda: consumer is all)
+        traced = trace_branch(value)
+        zeros = [jnp.zeros_like(aval) for aval in traced.function.out_avals]
+        nothing = trace_branch(lambda: values.thaw(traced.out_tree, zeros))
+        return stage_branches([verdict], [traced, nothing])
+
+    def items() -> Iterator[Any]:
+        for test, value in pairs:
+            if isinstance(verdict := truth(test), Tracer) and consumer in (sum, any, all):
+                yield chosen(verdict, value)
+            elif verdict:
+                yield value()
+
+    return callee(consumer)(list(items()) if is_list else items(), *rest)
+
+
+def handler_of(error: Any, *kinds: Any) -> int:
+    """Which of the handlers for these classes takes an exception, counted from 1; or else 0."""
+    raised = error if isinstance(error, type) else type(error)
+    return next((k for k, kind in enumerate(kinds, 1) if issubclass(raised, kind)), 0)
+
+
 def _extreme(builtin: Block, by_jax: Block, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not args:
         return builtin(*args, **kwargs)
     items = args if len(args) > 1 else list(args[0])
-    return reduce(by_jax, items) if any(map(_is_traced, items)) else builtin(items)
+    if not any(map(_is_traced, items)):
+        return builtin(items)
+    return as_number(reduce(by_jax, items), joined([*map(range_of, items)]))
 
 
 def _number(kind: type, value: Any = 0, *args: Any, **kwargs: Any) -> Any:
     if not _is_traced(value):
         return kind(value, *args, **kwargs)
     prefer_python("int() or float() gives a Python number")
+    if range_of(value):
+        return python_number(value, kind)
     return jnp.reshape(value, ()).astype(kind)
 
 
@@ -222,10 +269,3 @@ def shown(value: Any) -> Any:
     if any(map(_may_be_from_python, value if type(value) in (tuple, list) else [value])):
         prefer_python("a value's text or type is looked at")
     return value
-
-
-def power(base: Any, exponent: Any) -> Any:
-    """In Python `2 ** -k` is a float and `2 ** k` never overflows; in JAX neither holds."""
-    if isinstance(base, int) and _may_be_from_python(exponent) and exponent.dtype.kind == "i":
-        prefer_python("a power of integers may be a fraction, or overflow")
-    return base**exponent

@@ -17,10 +17,9 @@ from typing import Any
 
 from qjit_frontend.autograph.jumps import remove_jumps
 from qjit_frontend.autograph.names import bound, contains, in_scope, reads
-from qjit_frontend.autograph.patterns import as_branches
+from qjit_frontend.autograph.statements import ITERATING, Simplifier, Statements
 from qjit_frontend.autograph.syntax import (
     OPERATORS,
-    assign,
     at,
     call,
     define,
@@ -30,21 +29,6 @@ from qjit_frontend.autograph.syntax import (
     thunk,
 )
 
-_IN_PLACE = {
-    ast.Add: "iadd",
-    ast.Sub: "isub",
-    ast.Mult: "imul",
-    ast.MatMult: "imatmul",
-    ast.Div: "itruediv",
-    ast.FloorDiv: "ifloordiv",
-    ast.Mod: "imod",
-    ast.Pow: "ipow",
-    ast.LShift: "ilshift",
-    ast.RShift: "irshift",
-    ast.BitOr: "ior",
-    ast.BitXor: "ixor",
-    ast.BitAnd: "iand",
-}
 _TESTS = {
     ast.In: ("is_in", False),
     ast.NotIn: ("is_in", True),
@@ -55,6 +39,25 @@ _TESTS = {
 
 def _is_ours(node: ast.expr) -> bool:
     return isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == OPERATORS
+
+
+def _selecting(node: ast.Call) -> ast.Call:
+    """`sum(v for v in x if test)` becomes `selected(sum, ((test, lambda: v) for v in x))`."""
+    source = node.args[0] if node.args else None
+    if (
+        getattr(node.func, "id", None) not in ("sum", "any", "all")
+        or not isinstance(source, ast.GeneratorExp | ast.ListComp)
+        or not (tests := source.generators[-1].ifs)
+        or contains([source], ast.NamedExpr)
+        or node.keywords
+    ):
+        return node
+    source.generators[-1].ifs = []
+    test = tests[0] if len(tests) == 1 else at(source, ast.BoolOp(ast.And(), tests))
+    pairs = ast.GeneratorExp(ast.Tuple([test, thunk(source.elt)], ast.Load()), source.generators)
+    is_list = isinstance(source, ast.ListComp)
+    selected = call("selected", node.func, pairs, *node.args[1:], is_list=is_list)
+    return ast.fix_missing_locations(at(node, selected))
 
 
 class _Expressions(ast.NodeTransformer):
@@ -72,6 +75,7 @@ class _Expressions(ast.NodeTransformer):
         return node if contains(node.body, ast.Yield, ast.YieldFrom) else rewrite(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        node = _selecting(node)
         self.generic_visit(node)
         if getattr(node.func, "id", None) == "super" and not node.args and self.receiver:
             node.args = [load("__class__"), load(self.receiver)]  # a block has no `self` argument
@@ -84,7 +88,7 @@ class _Expressions(ast.NodeTransformer):
             if isinstance(iterable, ast.Call) and isinstance(iterable.func, ast.Call):
                 iterable.func.func = operator("iterable")
                 for argument in iterable.args:
-                    if getattr(iterable.func.args[0], "id", "") in ("enumerate", "zip", "reversed"):
+                    if getattr(iterable.func.args[0], "id", "") in ITERATING:
                         mark(argument)
 
         self.generic_visit(node)
@@ -124,8 +128,7 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", 0), str):
             node.right = at(node.right, call("shown", node.right))
-        is_power = isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant)
-        return at(node, call("power", node.left, node.right)) if is_power else node
+        return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
@@ -148,84 +151,7 @@ class _Expressions(ast.NodeTransformer):
         return at(node, call("if_exp", node.test, thunk(node.body), thunk(node.orelse)))
 
 
-class _Statements(ast.NodeTransformer):
-    """Visits the statements of one function, and not those of the functions within it."""
-
-    def visit(self, node: ast.AST) -> Any:
-        is_own = not isinstance(
-            node, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-        )
-        return super().visit(node) if is_own else node
-
-
-class _Stores(_Statements):
-    """Simple statements. `x[i] = v` becomes `x = store(v, x, [i])`: a JAX array cannot change."""
-
-    def __init__(self, variables: set[str]) -> None:
-        self.variables = variables
-        self.numbers = itertools.count(1)
-
-    def _path(self, target: ast.expr) -> tuple[str, ast.expr] | None:
-        """The variable that an item belongs to, and the steps from it to the item."""
-        steps: list[ast.expr] = []
-        if not isinstance(target, ast.Subscript):
-            return None
-        while isinstance(target, ast.Subscript | ast.Attribute):
-            if isinstance(target, ast.Subscript):
-                steps.insert(0, ast.Subscript(operator("key"), target.slice, ast.Load()))
-            elif target.attr.startswith("__"):  # only the compiler knows its mangled name
-                return None
-            else:
-                steps.insert(0, call("Attribute", ast.Constant(target.attr)))
-            target = target.value
-        if isinstance(target, ast.Name) and target.id in self.variables:
-            return target.id, ast.List(steps, ast.Load())
-        return None
-
-    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
-        stores: list[ast.stmt] = []
-
-        def replace(target: ast.expr) -> ast.expr:
-            if isinstance(target, ast.Tuple | ast.List):
-                target.elts = [replace(part) for part in target.elts]
-            elif found := self._path(target):
-                (name, path), item = found, f"item_{next(self.numbers)}__"
-                stores.append(at(node, assign(name, call("store", load(item), load(name), path))))
-                stores.append(at(node, ast.Delete([ast.Name(item, ast.Del())])))
-                return ast.Name(item, ast.Store())
-            return target
-
-        node.targets = [replace(target) for target in node.targets]
-        return [node, *stores]
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
-        if not (found := self._path(node.target)):
-            return node
-        (name, path), operation = found, _IN_PLACE[type(node.op)]
-        return at(node, assign(name, call("store", node.value, load(name), path, by=operation)))
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
-        """A variable that is nonlocal in a block may not have an annotation."""
-        if node.value is None:
-            return [at(node, ast.Pass())]
-        return self.visit_Assign(at(node, ast.Assign([node.target], node.value)))
-
-    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
-        check = ast.If(node.test, [ast.Pass()], [at(node, ast.Raise(error))])
-        return at(node, check if __debug__ else ast.Pass())
-
-    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
-        self.generic_visit(node)
-        return as_branches(node, f"subject_{next(self.numbers)}__") or [node]
-
-    def visit_Global(self, node: ast.stmt) -> ast.stmt:
-        return at(node, ast.Pass())  # declared again at the start of the function
-
-    visit_Nonlocal = visit_Global
-
-
-class _Blocks(_Statements):
+class _Blocks(Statements):
     """Makes a function of the body of each `if`, `for` and `while`."""
 
     def __init__(self, function: ast.FunctionDef, globals_: set[str], outer: set[str]) -> None:
@@ -302,7 +228,7 @@ def rewrite(function: Any) -> Any:
     docstring = function.body[:1] if ast.get_docstring(function) else []
     globals_, nonlocals = _declared(function, ast.Global), _declared(function, ast.Nonlocal)
     arguments = bound([function.args])
-    _Stores(bound(function.body) | arguments | nonlocals | globals_).generic_visit(function)
+    Simplifier(bound(function.body) | arguments | nonlocals | globals_).generic_visit(function)
     ast.fix_missing_locations(function)
     function.body = [expressions.visit(statement) for statement in function.body]
     blocks = _Blocks(function, globals_, globals_ | nonlocals)

@@ -5,8 +5,12 @@ import __future__
 import ast
 import copy
 import inspect
+import linecache
+import warnings
+from functools import lru_cache
+from importlib.machinery import SourceFileLoader
 from itertools import pairwise
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -77,19 +81,57 @@ def _compile(node: Any, code: CodeType) -> CodeType:
     return found.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
-def _rewrite(code: CodeType) -> Rewritten | None:
-    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        return None
+def is_resumable(code: CodeType) -> bool:
+    kinds = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    return bool(code.co_flags & kinds)
+
+
+def _meaning(code: Any) -> Any:
+    """All of a code object, or of one of its constants, but for its place in the file."""
+    if not isinstance(code, CodeType):
+        return type(code), code
+    names = code.co_qualname, code.co_names, code.co_varnames, code.co_freevars
+    return code.co_code, names, *map(_meaning, code.co_consts)
+
+
+@lru_cache(8)
+def _functions_in(text: str, file: str) -> list[CodeType]:
+    with warnings.catch_warnings(action="ignore"):  # they were shown at the import
+        found = [compile(text, file, "exec", dont_inherit=True)]
+    for code in found:
+        found += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return found
+
+
+def _in_present_file(function: FunctionType) -> CodeType | None:
+    """The function's code at the lines where its file now has it; None if it has been edited.
+
+    Another loader than Python's own, such as pytest's, may have changed the code, and is trusted.
+    """
+    code, module = function.__code__, function.__globals__
+    file = code.co_filename
+    if type(module.get("__loader__")) is not SourceFileLoader or module.get("__file__") != file:
+        return code
+    linecache.checkcache(file)
+    present = _functions_in("".join(linecache.getlines(file)), file)
+    alike = [x for x in present if x.co_name == code.co_name and _meaning(x) == _meaning(code)]
+    return code if code in alike else next(iter(alike), None)
+
+
+def _rewrite(function: FunctionType) -> Rewritten | None:
     try:
+        if is_resumable(function.__code__) or (code := _in_present_file(function)) is None:
+            return None
         node = _lambda_of(code) if code.co_name == "<lambda>" else _definition_of(code)
     except (OSError, SyntaxError):
         return None
     return None if node is None else Rewritten(_compile(rewrite(node), code), node)
 
 
-def rewritten(code: CodeType) -> Rewritten | None:
+def rewritten(function: FunctionType) -> Rewritten | None:
     """The converted form of a function's code; None for a generator, or if there is no source."""
+    code = function.__code__
     known = _REWRITTEN.setdefault(code.co_filename, WeakKeyDictionary())
     if code not in known:
-        known[code] = _rewrite(code)
+        known[code] = _rewrite(function)
     return known[code]

@@ -5,40 +5,32 @@ body fails or meets something that means more in Python: a random number, a form
 is later code that needs a Python value from such a loop, the whole capture starts again.
 """
 
-import random
+import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from qjit_frontend.tracing.attempts import attempt, need_python
 from qjit_frontend.tracing.blame import culprits
-from qjit_frontend.tracing.specialisation import (
-    Obstacle,
-    attempt,
-    need_python,
-    respecialise,
-    specialisation,
-)
+from qjit_frontend.tracing.specialisation import Obstacle, respecialise, specialisation
 from qjit_frontend.tracing.state import capture_cache
 from qjit_runtime.errors import CompileError
 
 SHORT = 256
 """A loop of at most this many iterations is cheap to unroll."""
 
-RANDOM_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-
 
 def speculate(
-    stage: Callable[[], None], length: int, starts: Callable[[], Any] = lambda: True
-) -> bool:
-    """Tries to stage a loop of that many iterations, and tells whether it did."""
-    if length < 2 or (length <= SHORT and specialisation().unrolls_short_loops):
-        return False
-    if isinstance(attempt(stage, length, starts), Obstacle):
-        return False
-    if length <= SHORT:
+    stage: Callable[[], None], length: int | None, starts: Callable[[], Any], code: Any
+) -> float | None:
+    """Stages a loop of that many iterations, or else gives how many to run in Python."""
+    is_short = (length or 0) <= SHORT
+    if length in (0, 1) or (is_short and specialisation().unrolls_short_loops):
+        return math.inf
+    if isinstance(obstacle := attempt(stage, length, starts, code), Obstacle):
+        return obstacle.most
+    if is_short:
         capture_cache()[speculate] = True
-    return True
+    return None
 
 
 def prefer_python(reason: str) -> None:

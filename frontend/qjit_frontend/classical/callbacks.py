@@ -21,6 +21,7 @@ from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.host import call_for
 from qjit_frontend.tracing.functions import Function, name_of, trace
+from qjit_frontend.tracing.numbers import checked_p
 from qjit_frontend.tracing.source import current_line, refusal
 from qjit_frontend.tracing.state import capturing, is_capturing
 from qjit_passes.ir.builder import Values
@@ -175,6 +176,12 @@ batching.primitive_batchers[assert_p] = lambda operands, _, message: (
     assert_p.bind(jnp.all(operands[0]), message=message),
     [],
 )
+
+
+@rule(checked_p.name)
+def _checked(scope: Scope, equation: Equation, value: SSAValue, condition: SSAValue) -> Values:
+    scope.b.op(Runtime.ASSERT, [condition], what=equation.params["message"])
+    return [value]
 
 
 @rule("assert")

@@ -1,5 +1,6 @@
 """Loops and branches that are compiled inside `@qjit`, and are plain Python outside it."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial, wraps
 from operator import index as as_integer
@@ -13,9 +14,10 @@ from qjit_frontend import quantum
 from qjit_frontend.classical.progress import ProgressBar
 from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
 from qjit_frontend.classical.values import truth, without_gates
+from qjit_frontend.tracing.attempts import attempt
 from qjit_frontend.tracing.blame import blame, decided_by
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.specialisation import Obstacle, attempt
+from qjit_frontend.tracing.specialisation import Obstacle
 from qjit_frontend.tracing.state import converted
 
 Body = Callable[..., Any]
@@ -53,7 +55,8 @@ def for_loop(
     the step may be known only at run time.
 
     With constant bounds, a body that cannot be compiled once for all iterations (it indexes a
-    Python list, or resizes an array) is unrolled. So `allow_array_resizing` changes nothing.
+    Python list, has a side effect, or resizes an array) is unrolled. So `allow_array_resizing`
+    changes nothing.
 
     `progress` shows a tqdm bar while the loop runs; a string is its label.
 
@@ -78,7 +81,9 @@ def for_loop(
                 if any(isinstance(bound, Tracer) for bound in bounds):
                     return _result(stage(bounds, advance, state))
                 length = len(range(*map(int, bounds)))
-                staged = attempt(partial(stage, bounds, advance, state), length, lambda: length)
+                staged = attempt(
+                    partial(stage, bounds, advance, state), length, lambda: length, body, state
+                )
                 if not isinstance(staged, Obstacle):
                     return _result(staged)
             for index in bar.over(range(*bounds)) if bar else range(*bounds):
@@ -114,24 +119,30 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
         def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
             return _state(converted(body)(*state), len(state))
 
+        def stage_the_rest(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            return stage_while(test, advance, advance(state))
+
         @wraps(body)
         def run(*state: Any) -> Any:
-            failure = None
+            obstacle = None
             if quantum.is_staging():
-                staged = attempt(
-                    partial(stage_while, test, advance, state), 0, partial(test, state)
-                )
+                stage = partial(stage_while, test, advance, state)
+                staged = attempt(stage, None, partial(test, state), cond_fn, body, state)
                 if not isinstance(staged, Obstacle):
                     return _result(staged)
-                failure = staged.error
-            while True:
+                obstacle = staged
+            for count in itertools.count():
                 verdict = test(state)
-                if failure is not None and isinstance(verdict, Tracer):
-                    blame(failure, [verdict])
-                    raise failure
+                if obstacle and obstacle.error and isinstance(verdict, Tracer):
+                    blame(obstacle.error, [verdict])
+                    raise obstacle.error
+                if obstacle and (isinstance(verdict, Tracer) or count >= obstacle.most):
+                    state = _run_first([(verdict, stage_the_rest)], lambda state: state, state)
+                    break
                 if not verdict:
-                    return _result(state)
+                    break
                 state = advance(state)
+            return _result(state)
 
         return run
 

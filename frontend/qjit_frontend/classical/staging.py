@@ -4,9 +4,11 @@ The decorators of `control_flow` and autograph's statements are both written wit
 state is one pytree.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,47 +19,113 @@ from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
 from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
 from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.attempts import Loop, holders, need_python, stands_for
 from qjit_frontend.tracing.blame import decided_by
-from qjit_frontend.tracing.functions import Traced, trace
+from qjit_frontend.tracing.functions import Traced, trace, with_inner_equations
+from qjit_frontend.tracing.numbers import ANY, Range, as_number, checks_made, joined, range_of
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.specialisation import stands_for
 
 _INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
+_MOST_ITERATIONS = 2**40
 
 
-def _trace_body(
-    body: Callable[..., Any], state: Any, bounds: Sequence[Any] = ()
-) -> tuple[Traced, list[Any], tuple[Any, ...]]:
+class _Body(NamedTuple):
+    traced: Traced
+    inits: list[Any]
+    types: tuple[Any, ...]
+    are_numbers: list[bool]
+    """Which of the carried values stay numbers of Python's."""
+    cost: float
+
+    def enter(self, values: Sequence[Any], loop: Loop, sources: Sequence[Any]) -> None:
+        """Declares other tracers for the carried values: those of a test, or the last ones."""
+        for value, is_number, source in zip(values, self.are_numbers, sources, strict=True):
+            stands_for(value, loop.holder, source)
+            as_number(value, ANY if is_number else None)
+
+
+def _index_range(start: Any, stop: Any, step: Any) -> Range:
+    (first, last), steps = (
+        [range_of(x) or _range_of_array(x) for x in (start, stop)],
+        range_of(step),
+    )
+    rises, falls = bool(steps and steps[0] > 0), bool(steps and steps[1] < 0)
+    reach = _MOST_ITERATIONS * max(map(abs, steps or ANY))
+    low = first[0] if rises else max(min(first[0], last[0] + 1), first[0] - reach)
+    high = first[1] if falls else min(max(first[1], last[1] - 1), first[1] + reach)
+    return low, high
+
+
+def _range_of_array(bound: Any) -> Range:
+    return ANY if isinstance(bound, jax.core.Tracer) else (int(bound), int(bound))
+
+
+def _cost(traced: Traced, inputs: Sequence[Any]) -> float:
+    """About how many equations an unrolled iteration leaves. Python's own work is cheap."""
+    pairs = zip(traced.function.inputs, [*traced.closure, *inputs], strict=True)
+    staged, cost = {id(variable) for variable, x in pairs if holders(x) is None}, 0.1
+    for equation in traced.function.jaxpr.eqns:
+        is_staged = equation.effects or not staged.isdisjoint(map(id, equation.invars))
+        staged.update(map(id, equation.outvars if is_staged else ()))
+        cost += sum(1 for _ in with_inner_equations(equation)) * (1 if is_staged else 0.05)
+    return cost
+
+
+def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body, list[Any]]:
     """Traces `body(state)`, or with bounds `body(index, state)`, widening the state's types until
-    they hold what it returns. Gives the body, the initial values and their types.
+    they hold what it returns. Also gives the tracers that stood for the state.
     """
     leaves, structure = jax.tree.flatten(freeze(state))
-    avals, leading = [jax.typeof(leaf) for leaf in leaves], [_INDEX] * bool(bounds)
+    if any(type(leaf) is int and not ANY[0] < leaf < ANY[1] for leaf in leaves):
+        need_python("an integer needs more than 64 bits")
+    avals, leading = [jax.typeof(leaf) for leaf in leaves], [_INDEX] * bool(loop.bounds)
+    are_numbers = [range_of(leaf) is not None for leaf in leaves]
+    inputs: list[Any] = []
+    outputs: list[Any] = []
 
     def flat(*values: Any) -> Any:
-        trainable.inherit(values[len(leading) :], leaves)
-        for value, first in zip(values, [None] * len(leading) + leaves, strict=True):
-            stands_for(value, first, *bounds)
-        return freeze(body(*values[: len(leading)], thaw(structure, values[len(leading) :])))
+        indices, carried = values[: len(leading)], values[len(leading) :]
+        trainable.inherit(carried, leaves)
+        for index in indices:
+            stands_for(as_number(index, _index_range(*loop.bounds)), loop.holder, *loop.bounds)
+        for value, first, is_number in zip(carried, leaves, are_numbers, strict=True):
+            stands_for(
+                as_number(value, ANY if is_number else None), loop.holder, first, *loop.bounds
+            )
+        result = freeze(body(*indices, thaw(structure, carried)))
+        inputs[:], outputs[:] = values, result.numbers
+        return result
 
     def describe(leaf: int) -> str:
         return f"The value {layout_of(structure).path(leaf)} that a loop carries".replace("  ", " ")
 
     while True:
+        checks = checks_made()
         traced = trace(flat, [*leading, *avals], "body")
         if traced.out_tree != structure:
             given, returned = layout_of(structure), layout_of(traced.out_tree)
             raise refusal(f"A loop's body takes {given} but returns {returned}", TypeError)
         pairs = enumerate(zip(avals, traced.function.out_avals, strict=True))
         wider = [promoted(pair, partial(describe, leaf)) for leaf, pair in pairs]
-        if all(old.dtype == new.dtype for old, new in zip(avals, wider, strict=True)):
+        # An integer that has become an array's may wrap, so it must not have been checked.
+        lost = [k for k, x in enumerate(outputs) if are_numbers[k] and range_of(x) is None]
+        for k in lost:
+            are_numbers[k] = False
+        is_misread = checks_made() > checks and any(avals[k].dtype == np.int64 for k in lost)
+        if not is_misread and all(
+            old.dtype == new.dtype for old, new in zip(avals, wider, strict=True)
+        ):
             break
         avals = wider
+    carried = inputs[len(leading) :]
+    for value, following in zip(carried, outputs, strict=True):
+        stands_for(value, loop.holder, following)
     inits = [
         leaf if jax.typeof(leaf).dtype == aval.dtype else lax.convert_element_type(leaf, aval.dtype)
         for leaf, aval in zip(leaves, avals, strict=True)
     ]
-    return traced, inits, tuple(wider)
+    cost = _cost(traced, inputs) if loop.attempt else math.inf
+    return _Body(traced, inits, tuple(wider), are_numbers, cost), carried
 
 
 def as_bound(value: Any) -> Any:
@@ -77,35 +145,64 @@ def stage_for(
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
     known, bounds = whole or bounds, [as_bound(bound) for bound in bounds]
-    with decided_by(known):
-        traced, inits, results = _trace_body(body, state, known)
-    final = for_loop_p.bind(*bounds, *traced.closure, *inits, body=traced.function, results=results)
+    loop = Loop(known, body, state)
+    with decided_by(known), loop.staging():
+        found, carried = _trace_body(body, state, loop)
+    traced = found.traced
+    loop.weigh([traced.function], found.cost)
+    final = for_loop_p.bind(
+        *bounds, *traced.closure, *found.inits, body=traced.function, results=found.types
+    )
+    found.enter(final, loop, carried)
     return thaw(traced.out_tree, final)
 
 
 def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
     """`while test(state): state = body(state)`."""
-    traced, inits, results = _trace_body(body, state)
+    loop, verdicts = Loop((), test, body, state), []
 
     def flat_test(*values: Any) -> Any:
-        for value, first in zip(values, freeze(state).numbers, strict=True):
-            stands_for(value, first)
-        return truth(test(thaw(traced.out_tree, values)))
+        found.enter(values, loop, carried)
+        verdicts.append(truth(test(thaw(traced.out_tree, values))))
+        return verdicts[0]
 
-    tested = trace(flat_test, results, "test")
+    with loop.staging():
+        found, carried = _trace_body(body, state, loop)
+        traced = found.traced
+        tested = trace(flat_test, found.types, "test")
+    for value in carried:
+        stands_for(value, loop.holder, *verdicts)
+    loop.weigh([traced.function, tested.function], found.cost, *verdicts)
     final = while_loop_p.bind(
         *tested.closure,
         *traced.closure,
-        *inits,
+        *found.inits,
         test=tested.function,
         body=traced.function,
-        results=results,
+        results=found.types,
     )
+    found.enter(final, loop, carried)
     return thaw(traced.out_tree, final)
 
 
 def trace_branch(branch: Callable[[], Any]) -> Traced:
-    return trace(lambda: freeze(conditional_results.packed(branch())), [], "branch")
+    ranges: list[Range | None] = []
+
+    def flat() -> Any:
+        result = freeze(conditional_results.packed(branch()))
+        ranges.extend(map(range_of, result.numbers))
+        return result
+
+    return replace(trace(flat, [], "branch"), ranges=ranges)
+
+
+def replay(branch: Traced) -> Any:
+    """What a traced branch returns, computed in the present trace."""
+    outputs = branch.function(*branch.closure)
+    for k, bounds in enumerate(branch.ranges):
+        is_literal = bounds and not isinstance(outputs[k], jax.core.Tracer)
+        outputs[k] = np.asarray(outputs[k]).item() if is_literal else as_number(outputs[k], bounds)
+    return thaw(branch.out_tree, outputs)
 
 
 def _with_all_measurements(branches: Sequence[Traced]) -> Sequence[Traced]:
@@ -116,12 +213,10 @@ def _with_all_measurements(branches: Sequence[Traced]) -> Sequence[Traced]:
     if not rivals[0] or len(set(map(len, rivals))) > 1:
         return branches
 
-    def replay(branch: Traced) -> Any:
-        return conditional_results.widened(
-            thaw(branch.out_tree, branch.function(*branch.closure)), rivals
-        )
+    def widened(branch: Traced) -> Any:
+        return conditional_results.widened(replay(branch), rivals)
 
-    return [trace_branch(partial(replay, branch)) for branch in branches]
+    return [trace_branch(partial(widened, branch)) for branch in branches]
 
 
 def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any:
@@ -142,4 +237,6 @@ def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any
     results = tuple(promoted(avals, partial(describe, leaf)) for leaf, avals in columns)
     closures = [value for branch in branches for value in branch.closure]
     values = branch_p.bind(*predicates, *closures, branches=functions, results=results)
+    for value, *ranges in zip(values, *(branch.ranges for branch in branches), strict=True):
+        as_number(value, joined(ranges))
     return conditional_results.unpacked(thaw(structure, values))

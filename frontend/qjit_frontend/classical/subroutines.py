@@ -15,6 +15,7 @@ from qjit_frontend.classical.regions import call
 from qjit_frontend.classical.values import freeze, thaw, without_gates
 from qjit_frontend.quantum.capture.recorder import active_recorder
 from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.numbers import as_arguments
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import capture_cache, converted
 
@@ -114,6 +115,7 @@ def subroutine(
         leaves, structure = jax.tree.flatten(freeze(varying))
 
         def flat(*values: Any) -> Any:
+            as_arguments(values)
             bound.arguments.update(thaw(structure, values))
             return freeze(without_gates(converted(fn)(*bound.args, **bound.kwargs)))
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -40,7 +41,7 @@ def restore_jax_names() -> None:
         vars(jax.core).setdefault(name, getattr(jax.extend.core, name))
 
 
-def speed_up_tracers(
+def replace_tracer_methods(
     methods: Mapping[str, Callable[..., Any]], applies: Callable[[], bool]
 ) -> None:
     """`2 * weights[k, i]` takes JAX twenty times as long to trace as the gate that it is for.
@@ -55,14 +56,36 @@ def speed_up_tracers(
         setattr(StagedTracer, name, switched(getattr(StagedTracer, name), method))
 
 
-def watch_tracers(hook: Callable[[Any], Any]) -> None:
-    """Tells `hook` when a tracer gives its hash or its text, which are not those of a number."""
+def watch_tracers(hooks: Mapping[str, Callable[..., None]], applies: Callable[[], bool]) -> None:
+    """While `applies()`, each hook is told of a call of that method, and of the calling frame."""
 
-    def watched(plain: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda tracer: hook(tracer) or plain(tracer)
+    def watched(plain: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:
+        def method(tracer: Any, *arguments: Any) -> Any:
+            if applies():
+                hook(tracer, sys._getframe(1), *arguments)
+            return plain(tracer, *arguments)
 
-    for name in ("__hash__", "__repr__"):
-        setattr(StagedTracer, name, watched(getattr(StagedTracer, name)))
+        return method
+
+    for name, hook in hooks.items():
+        setattr(StagedTracer, name, watched(getattr(StagedTracer, name), hook))
+
+
+def watch_updates(hook: Callable[[Any], None]) -> None:
+    """The hook is told of a tracer on the left of `+=` or its kin, which then goes on as ever."""
+
+    def method(tracer: Any, _: Any) -> Any:
+        hook(tracer)
+        return NotImplemented
+
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+        setattr(StagedTracer, f"__i{name}__", method)
+
+
+def weakly_typed(tracer: Any, kind: type) -> Any:
+    """The value converted to the type that JAX gives to Python's `int` or `float`."""
+    convert = importlib.import_module("jax._src.lax.lax")._convert_element_type
+    return convert(tracer, np.dtype(kind), weak_type=True)
 
 
 @cache
@@ -96,8 +119,22 @@ def operands_of(tracer: Any) -> Sequence[Any]:
     return () if outer is None else [outer]
 
 
+def constant_of(tracer: Any) -> Any:
+    """The constant that a tracer of a running trace stands for, or else the tracer."""
+    is_leaf = isinstance(tracer, StagedTracer) and tracer.parent is None
+    return known if is_leaf and (known := tracer._trace.get_const(tracer)) is not None else tracer
+
+
 def trace_of(tracer: Any) -> Any:
     return tracer._trace
+
+
+def is_being_traced(tracer: Any) -> bool:
+    """Whether its trace is the present one, or one around that."""
+    trace = jax.extend.core.find_top_trace(())
+    while trace is not None and trace is not tracer._trace:
+        trace = getattr(trace, "parent_trace", None)
+    return trace is not None
 
 
 def maker_of(tracer: Any) -> Any:

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from inspect import signature
+from numbers import Integral
 from types import FunctionType
 from typing import Any
 
@@ -23,8 +24,9 @@ from pennylane.queuing import AnnotatedQueue, QueuingManager
 from pennylane.workflow.qnode import _to_qfunc_output_type
 
 from qjit_frontend.tracing.blame import blame
+from qjit_frontend.tracing.snapshot import excused_draws
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.state import is_capturing, setting
+from qjit_frontend.tracing.state import capture_cache, is_capturing, setting
 
 _OWN_QUEUES: ContextVar[list[Any] | None] = ContextVar("queues", default=None)
 
@@ -146,6 +148,46 @@ def construct_operators_from_tracers() -> None:
     ABCCaptureMeta.__call__ = construct
 
 
+def wrap_in_place(function: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """For a function that may have been imported by name already."""
+
+    def forward(*args: Any, _target: Any, **kwargs: Any) -> Any:
+        return _target(*args, **kwargs)
+
+    plain = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    plain.__annotations__, plain.__kwdefaults__ = function.__annotations__, function.__kwdefaults__
+    function.__defaults__, function.__kwdefaults__ = None, {"_target": wrap(plain)}
+    function.__code__, function.__wrapped__ = forward.__code__, plain
+
+
+def watch_new_devices() -> None:
+    """A new device draws its seed from `np.random`, which is no draw of the user's program. If it
+    is given one instead, every call of the program starts from that."""
+
+    def watched(plain: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(plain)
+        def make(*args: Any, **kwargs: Any) -> Any:
+            if not is_capturing():
+                return plain(*args, **kwargs)
+            with excused_draws():
+                made = plain(*args, **kwargs)
+            if isinstance(kwargs.get("seed"), Integral | jax.Array):
+                device, seeded = made or args[0], capture_cache().setdefault(was_seeded_here, {})
+                seeded[id(device)] = device, jax.extend.core.find_top_trace(())
+            return made
+
+        return make
+
+    wrap_in_place(qml.device, watched)
+    qml.devices.DefaultQubit.__init__ = watched(qml.devices.DefaultQubit.__init__)
+
+
+def was_seeded_here(device: Any) -> bool:
+    """Whether it was made with a seed of the user's in the running trace, not one around that."""
+    _, trace = capture_cache().get(was_seeded_here, {}).get(id(device), (None, None))
+    return trace is jax.extend.core.find_top_trace(())
+
+
 class UnchosenSeed(int):
     """The seed that PennyLane has drawn for a classical shadow, when the user gave none."""
 
@@ -155,22 +197,17 @@ def mark_unchosen_seeds() -> None:
 
     def marked(plain: Callable[..., Any]) -> Callable[..., Any]:
         def measure(*args: Any, **kwargs: Any) -> Any:
-            result = plain(*args, **kwargs)
-            if is_capturing() and not signature(plain).bind(*args, **kwargs).arguments.get("seed"):
-                result.seed = UnchosenSeed(result.seed)
+            if not is_capturing() or signature(plain).bind(*args, **kwargs).arguments.get("seed"):
+                return plain(*args, **kwargs)
+            with excused_draws():
+                result = plain(*args, **kwargs)
+            result.seed = UnchosenSeed(result.seed)
             return result
 
         return measure
 
-    def forward(*args: Any, _target: Any, **kwargs: Any) -> Any:
-        return _target(*args, **kwargs)
-
-    # They may have been imported by name already, so they change in place.
     for function in (qml.classical_shadow, qml.shadow_expval):
-        plain = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
-        plain.__annotations__, function.__wrapped__ = function.__annotations__, plain
-        function.__defaults__, function.__kwdefaults__ = None, {"_target": marked(plain)}
-        function.__code__ = forward.__code__
+        wrap_in_place(function, marked)
 
 
 def keep_faults_of_basis_states() -> None:
@@ -246,6 +283,17 @@ def with_attributes(old: Any, values: Iterable[Any]) -> Any:
     vars(new).update(zip(vars(old), values, strict=True))
     if "_hash" in vars(new):  # cached, and a tracer's hash is its address
         new._hash = None
+    if isinstance(new, qml.ops.CompositeOp):
+        new._overlapping_ops = new._has_overlapping_wires = None
+        wires = qml.wires.Wires.all_wires([op.wires for op in new.operands])
+        if len(wires) < len(new.wires):  # two traced wires have turned out to be one
+            with QueuingManager.stop_recording():
+                new._wires, new._pauli_rep = wires, new._build_pauli_rep()
+            vars(new).update({"_grouping_indices": None} if isinstance(new, qml.ops.Sum) else {})
+    elif isinstance(new, qml.ops.SymbolicOp) and len(new.base.wires) < len(old.base.wires):
+        new._pauli_rep = None
+        if not isinstance(new, qml.ops.Controlled):
+            new._wires = new.base.wires
     return new
 
 
@@ -256,3 +304,9 @@ def with_generator(device: Any, new_seed: Callable[[], int]) -> Any:
     device = copy.copy(device)
     device._rng = np.random.default_rng(new_seed())
     return device
+
+
+def seed_of(device: Any) -> Any:
+    """A simulator's JAX key, or else its NumPy generator, or else None."""
+    key = vars(device).get("_prng_seed")
+    return vars(device).get("_rng") if key is None else key

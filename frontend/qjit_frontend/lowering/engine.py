@@ -118,6 +118,8 @@ class Translation:
     functions: Functions = field(default_factory=lambda: Functions(ModuleOp([])))
     callbacks: list[Any] = field(default_factory=list)
     """The `Callback`s that `runtime.callback` ops refer to by position."""
+    stream: Any = None
+    """Seeds the calls. It is that of the first device that draws."""
     assertions: bool = True
     has_user_passes: bool = False
     """Whether passes of the user's will look for gates, which must then stay single ops."""

@@ -5,7 +5,7 @@ register is the one of the QNode that is being translated. Their rules are in `t
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.functions import Function, Traced
 from qjit_passes.ir.attributes import Line
+from qjit_runtime.program import Stream
 
 ON_REGISTER = new_effect("Register")
 _DRAWS = new_effect("Draws")
@@ -63,6 +64,11 @@ inline_p.def_effectful_abstract_eval(
     lambda *_, function, **__: (function.out_avals, function.jaxpr.effects)
 )
 
+seed_p = _primitive("seed")
+"""Seeds the random generator; without an operand, goes back to the call's own."""
+seed_p.def_effectful_abstract_eval(lambda *_: ((), {_DRAWS}))
+make_transformable(seed_p)
+
 register_p = _primitive("register")
 """(lane, arguments, communicator?) -> results: runs a function on a fresh register."""
 
@@ -92,6 +98,8 @@ class Settings:
     """One of `BACKENDS`, by default the state vector."""
     transform: Callable[[list[Any]], list[Any]] | None = None
     """What PennyLane's transforms make of each stretch of operators that the function queues."""
+    stream: Stream | None = field(default=None, compare=False)
+    """The device's, if the circuit draws from it."""
 
 
 @dataclass(eq=False)

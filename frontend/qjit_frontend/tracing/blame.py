@@ -62,9 +62,15 @@ def is_from_user(error: BaseException) -> bool:
     return any(is_user_file(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__))
 
 
-def culprits(error: BaseException) -> list[Any]:
-    """The tracers that may have caused an exception, or the one from which it came."""
+def culprits(error: BaseException, are_sure: bool = False) -> list[Any]:
+    """The tracers that may have caused an exception, or the one from which it came.
+
+    Only those `are_sure` which the code that failed was given.
+    """
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if are_sure:
+        last = frames[-1:] if isinstance(error, NEEDS_CONCRETE_VALUE) else []
+        return _tracers_among([value for frame in last for value in frame.f_locals.values()])
     users = [i for i, frame in enumerate(frames) if is_user_file(frame.f_code.co_filename)]
     # Python's own operations leave no frame, and name the type that they refuse.
     is_pythons = "Tracer" in str(error) and not isinstance(error, NEEDS_CONCRETE_VALUE)

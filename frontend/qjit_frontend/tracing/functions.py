@@ -1,6 +1,6 @@
 """Runs Python functions on abstract values, to get their jaxprs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax
 from jax.core import Tracer
 from jax.tree_util import PyTreeDef
 
-from qjit_frontend.compat.jax import new_effect, operands_of, variable_of
+from qjit_frontend.compat.jax import new_effect, variable_of
 
 COUPLES_RANKS = new_effect("MPI")
 """The effect of code whose results may vary with the arguments of another process."""
@@ -65,6 +65,8 @@ class Traced:
     closure: list[Any]
     """The outer tracers, to be passed before the function's own arguments."""
     out_tree: PyTreeDef
+    ranges: Sequence[Any] = ()
+    """Of a branch: for each result its range, if it is a number of Python's."""
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -110,18 +112,25 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     return traced
 
 
-def sources_of(tracers: Sequence[Any]) -> list[Any]:
-    """The tracers, and all that they are computed from."""
-    found, waiting = {}, list(tracers)
-    while waiting:
-        if id(tracer := waiting.pop()) not in found:
-            found[id(tracer)] = tracer
-            waiting += operands_of(tracer)
-    return list(found.values())
-
-
 def rebind(equation: Any, *operands: Any) -> list[Any]:
     """Applies an equation's primitive, with its parameters, to other operands."""
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(results) if primitive.multiple_results else [results]
+
+
+def live_equations(jaxpr: Any) -> Iterator[Any]:
+    """Those that a result or an effect depends on, with those within them."""
+    needed = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+            yield from with_inner_equations(equation)
+
+
+def with_inner_equations(equation: Any) -> Iterator[Any]:
+    yield equation
+    for value in equation.params.values():
+        for part in value if type(value) is tuple else [value]:
+            if hasattr(inner := getattr(part, "jaxpr", part), "eqns"):
+                yield from live_equations(inner)

@@ -55,14 +55,13 @@ def _knows_tracers(name: str) -> bool:
     return name.startswith(_library_folders()[:-3]) and f"{os.sep}autograph{os.sep}" not in name
 
 
-def is_called_by_user() -> bool:
-    """Whether the user's code has called a tracer's method, or a library that knows no tracers."""
-    frame: FrameType | None = sys._getframe(3)
-    while frame is not None and not _knows_tracers(frame.f_code.co_filename):
-        if is_user_file(frame.f_code.co_filename):
-            return True
-        frame = frame.f_back
-    return False
+def user_frame(caller: FrameType | None) -> FrameType | None:
+    """The user's code that called a tracer's method, maybe through a library that knows none."""
+    while caller is not None and not _knows_tracers(caller.f_code.co_filename):
+        if is_user_file(caller.f_code.co_filename):
+            return caller
+        caller = caller.f_back
+    return None
 
 
 def raising_line(traceback: TracebackType | None) -> Line | None:

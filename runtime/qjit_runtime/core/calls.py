@@ -32,6 +32,8 @@ class Plan(Struct):
     checked: int
     seeded: int
     seed: int
+    stream: Ptr[int]
+    """A `Stream`, or null."""
 
 
 class Operand(Struct):
@@ -93,7 +95,12 @@ def _prepare(ctx: Context, plan: Plan, host: PyObject) -> None:
     """Needs the GIL."""
     shared = process[0]
     shared.entropy += 1
-    seed_generator(ctx, plan.seed if plan.seeded else shared.entropy)
+    seed = plan.seed if plan.seeded else shared.entropy
+    if plan.stream and not plan.seeded:
+        plan.stream[0] += 1
+        seed = plan.stream[0] + shared.fork_salt - plan.stream[1]
+    seed_generator(ctx, seed)
+    ctx.is_keyed = False
     allocator.open_heap(ctx.heap, plan.checked != 0)
     ctx.host, ctx.failure.kind = host, 0
     ctx.on_main_thread = cpython.PyThread_get_thread_ident() == shared.main_thread

@@ -46,6 +46,9 @@ class Context(Struct):
     heap: Heap = embedded()
     failure: Failure = embedded()
     random: Ptr[int] = embedded(4)
+    is_keyed: bool
+    """Whether `random` is from a seed in the program, and the call's own is `set_aside`."""
+    set_aside: Ptr[int] = embedded(4)
     start: Ptr[int] = embedded(JUMP_BUFFER_WORDS)  # where a failure unwinds to
     thread_state: Ptr
     on_main_thread: bool
@@ -69,6 +72,8 @@ class Process(Struct):
     bool_type: int
     main_thread: int
     entropy: int
+    fork_salt: int
+    """Zero, except in a forked child, which must not repeat its parent's draws."""
     memory_limit: int
     quarantine_bytes: int
     allocations_until_failure: int

@@ -31,6 +31,22 @@ def random_bits(ctx: Context) -> int:
 
 
 @export
+def qjit_random_seed(ctx: Context, seed: int) -> None:
+    for word in range(0 if ctx.is_keyed else 4):
+        ctx.set_aside[word] = ctx.random[word]
+    ctx.is_keyed = True
+    seed_generator(ctx, seed)
+
+
+@export
+def qjit_random_resume(ctx: Context) -> None:
+    """Goes on with the call's own generator."""
+    for word in range(4 if ctx.is_keyed else 0):
+        ctx.random[word] = ctx.set_aside[word]
+    ctx.is_keyed = False
+
+
+@export
 def qjit_random_uniform(ctx: Context) -> float:
     """In [0, 1)."""
     return k.shift_right(random_bits(ctx), 11) * 2.0**-53

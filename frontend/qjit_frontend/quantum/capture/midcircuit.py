@@ -12,10 +12,12 @@ from jax.core import Tracer
 from pennylane.exceptions import QuantumFunctionError
 from pennylane.ops import MeasurementValue, MidMeasure
 
-from qjit_frontend.compat.jax import StagedTracer
+from qjit_frontend.compat.jax import StagedTracer, operands_of
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.capture.recorder import ONE_TRAJECTORY, active_recorder, is_staging
+from qjit_frontend.tracing.attempts import try_for_value
 from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.state import capture_cache
 
 
 class Outcome(StagedTracer):
@@ -27,6 +29,18 @@ class Outcome(StagedTracer):
 
     __slots__ = ()
     __module__ = StagedTracer.__module__  # by which PennyLane knows an array of JAX's
+
+    @property
+    def wires(self) -> qml.wires.Wires:
+        """Those that were measured."""
+        measured, waiting = capture_cache().get(Outcome, {}), [self]
+        found = []
+        while waiting:
+            if id(value := waiting.pop()) in measured:
+                found.append(measured[id(value)][1])
+            else:
+                waiting += operands_of(value)[::-1]
+        return qml.wires.Wires.all_wires(found)
 
     def __neg__(self) -> Any:
         return _as_outcome(-_number(self))
@@ -85,6 +99,7 @@ def _measure(wires: Any, reset: bool, postselect: int | None, averaged: bool) ->
     if len(wires) != 1:
         raise refusal(f"measure takes one wire, not {len(wires)}", QuantumFunctionError)
     if isinstance(reset, Tracer) or isinstance(postselect, Tracer):
+        try_for_value([reset, postselect], "a measurement's reset or postselect is traced")
         raise refusal("The reset and postselect of a measurement must be known when compiling")
     if postselect not in (None, 0, 1):
         raise refusal(f"postselect must be None, 0 or 1, not {postselect!r}", ValueError)
@@ -97,6 +112,7 @@ def _measure(wires: Any, reset: bool, postselect: int | None, averaged: bool) ->
     recorder.flush()
     kept = None if postselect is None else int(postselect)
     outcome = primitives.measure(wires[0], bool(reset), kept, averaged, current_line())
+    capture_cache().setdefault(Outcome, {})[id(outcome)] = outcome, wires
     return jnp.not_equal(outcome, 0)
 
 

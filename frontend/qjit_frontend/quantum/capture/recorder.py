@@ -19,13 +19,14 @@ from jax import lax
 from jax.extend.core import find_top_trace, set_current_trace
 from pennylane.allocation import Allocate
 from pennylane.operation import Operator
-from pennylane.ops import Conditional, MeasurementValue, MidMeasure, PauliMeasure, Pow
+from pennylane.ops import Conditional, Exp, MeasurementValue, MidMeasure, PauliMeasure, Pow
 from pennylane.pytrees import flatten
 from pennylane.queuing import QueuingManager
 
 from qjit_frontend.compat.pennylane import is_applied
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.capture.dequeuing import settled
+from qjit_frontend.quantum.operators.exponentials import quarter_turns
 from qjit_frontend.quantum.operators.gates import as_gate, to_z_basis
 from qjit_frontend.quantum.primitives import Entry, apply
 from qjit_frontend.tracing import functions, trainable
@@ -91,6 +92,8 @@ class Recorder:
         if id(item) not in self._queued:
             if isinstance(item, Pow) and type(item.z) is not int:
                 item.has_trainable_base = trainable.may_be_trainable(*item.base.data)
+            elif type(item) is Exp:  # later it is no longer known how a tracer was made
+                item.quarter_turns = quarter_turns(item.coeff)
             entry = Entry(item, current_line())
             self._queued[id(item)] = _Queued(item, entry, find_top_trace(()))
             self.add(entry)

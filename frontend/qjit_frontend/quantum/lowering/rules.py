@@ -71,6 +71,8 @@ def _on_fresh_register(
         backend=settings.backend,
     )
     circuit = Circuit(settings, alloc, lane)
+    if scope.translation.stream is None:
+        scope.translation.stream = settings.stream
     try:
         with setting(CIRCUIT, circuit), fast_indexing():
             results = replace(scope, register=alloc.results[0]).run(function, values)
@@ -231,6 +233,12 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
         expand(zip(items, (entry.line for entry in entries), strict=True))
 
     return scope.inline(apply, avals, operands)
+
+
+@rule("seed")
+def _seed(scope: Scope, equation: JaxprEqn, *seed: SSAValue) -> Values:
+    symbol = "qjit_random_seed" if seed else "qjit_random_resume"
+    return scope.b.op(Runtime.CALL, seed, symbol=symbol, observable=True).results
 
 
 @rule("positions")

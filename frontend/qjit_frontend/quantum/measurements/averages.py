@@ -5,7 +5,7 @@ branches of a circuit with mid-circuit measurements add up. `finish` makes the r
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,7 +18,14 @@ from pennylane.wires import Wires
 
 from qjit_frontend.quantum.measurements import readout
 from qjit_frontend.quantum.measurements.requests import Request
-from qjit_frontend.quantum.operators.observables import Observable, PauliSum, Word, pauli_terms
+from qjit_frontend.quantum.operators.coincidence import by_cases, count_cases, with_comparable_wires
+from qjit_frontend.quantum.operators.observables import (
+    Observable,
+    PauliSum,
+    Word,
+    pauli_terms,
+    split_observable,
+)
 from qjit_frontend.quantum.primitives import Settings, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
@@ -90,6 +97,13 @@ class Moments:
             )
         if kind == "expval":
             return self._expectation(observable, line)
+        letters = {letter for word in observable.paulis.words for letter in word.values()}
+        if (
+            kind == "var"
+            and (observable.others or len(letters) > 1)
+            and count_cases(request.operator) > 1
+        ):
+            return by_cases(request.operator, partial(self._apart, kind, line), line)
         has_eigenbasis = len(request.wires) <= _WIDEST_EIGENBASIS and not tracers_in(request.wires)
         if kind == "var" and not (self.has_shots and has_eigenbasis):
             if not observable.others and len(observable.paulis.words) <= _LONGEST_SQUARED:
@@ -98,6 +112,11 @@ class Moments:
             if not self.has_shots:
                 return self._powers(request.operator, line, second=True)
         return self._in_eigenbasis(kind, request.operator, line)
+
+    def _apart(self, kind: str, line: Line | None, op: Any) -> Any:
+        """The moment of an observable, from readouts of its own."""
+        request = Request(kind, line, op.wires.labels, split_observable(op), op)
+        return Moments(self.settings, self.shots, self.has_shots, self.norm).take([request])[0]
 
     def _sum(self, paulis: PauliSum) -> Callable[[], Any]:
         start, coefficients = len(self._words), paulis.coefficients
@@ -119,6 +138,8 @@ class Moments:
         return lambda: reduce(jnp.add, others, paulis())
 
     def _other(self, op: Any, line: Line | None) -> Any:
+        if count_cases(op) > 1:
+            return by_cases(op, partial(self._apart, "expval", line), line)
         if isinstance(op, BasisStateProjector):
             return readout.probs(op.wires, self.shots, line)[outcome_of(op.data[0])]
         if self.has_shots:
@@ -126,7 +147,7 @@ class Moments:
         return self._powers(op, line, second=False)
 
     def _in_eigenbasis(self, kind: str, op: Any, line: Line | None) -> Any:
-        rotation, values = readout.eigenbasis(op)
+        rotation, values = readout.eigenbasis(with_comparable_wires(op, line))
         with readout.rotated(rotation, line):
             chances = readout.probs(op.wires, self.shots, line)
         return chances if kind == "probs" else weighted(kind, values, chances)
@@ -183,6 +204,8 @@ def _matrix(op: Any) -> Any:
         return as_array(op.matrix(), np.complex128)
     if isinstance(op, qml.SparseHamiltonian):
         return as_array(op.sparse_matrix(), np.complex128)
+    if isinstance(op, qml.ops.SProd):
+        return op.scalar * _matrix(op.base)
     if op.has_diagonalizing_gates:
         gates = qml.tape.QuantumScript([qml.Identity(op.wires), *op.diagonalizing_gates()])
         rotation = as_array(qml.matrix(gates, wire_order=op.wires), np.complex128)
@@ -206,7 +229,7 @@ def _times(op: Any, columns: Any) -> Any:
 def _paulis_applied(paulis: PauliSum, labels: Sequence[Any], state: Any) -> Any:
     """A word takes basis state b to b ^ x, with the sign of b & z, and i for each Y."""
     _, masks = readout.pauli_masks([dict.fromkeys(labels[::-1], "Z"), *paulis.words])
-    x, z = masks[1:].T
+    x, z = np.array(masks[1:], np.int64).reshape(-1, 2).T
     phases = paulis.coefficients * 1j ** np.bitwise_count(x & z).astype(int)
 
     def add_term(total: Any, term: Any) -> tuple[Any, None]:

@@ -30,27 +30,35 @@ def _size(wires: int, what: str, line: Line | None) -> int:
     return 2**wires
 
 
-def pauli_masks(words: Sequence[Word]) -> tuple[list[Any], np.ndarray]:
-    """The wires of some words, and each word's X and Z masks, in which bit k is wire k."""
+def pauli_masks(words: Sequence[Word]) -> tuple[list[Any], list[tuple[int, int]]]:
+    """The wires of some words, and each word's X and Z masks, in which bit k is wire k.
+
+    Letters on one qubit multiply in the order of their bits, so a run-time wire may need several.
+    """
+    wires: list[Any] = []
     bits: dict[Any, int] = {}
     masks = []
     for word in words:
         x = z = 0
+        is_ordered = len(set(word.values())) > 1 and any(isinstance(w, Tracer) for w in word)
         for wire, letter in word.items():
-            bit = bits.setdefault(wire, 1 << len(bits))
-            x |= bit * (letter != "Z")
-            z |= bit * (letter != "X")
+            if wire not in bits or (is_ordered and bits[wire] < x | z):
+                bits[wire] = 1 << len(wires)
+                wires.append(wire)
+            x |= bits[wire] * (letter != "Z")
+            z |= bits[wire] * (letter != "X")
         masks.append((x, z))
-    return list(bits), np.array(masks, np.int64).reshape(-1, 2)
+    return wires, masks
 
 
 def paulis(words: Sequence[Word], shots: Any, line: Line | None) -> Any:
-    if len({wire for word in words for wire in word}) > WIDEST_WORD:  # many run-time wires
+    wires, pairs = pauli_masks(words)
+    if len(wires) > WIDEST_WORD:  # many run-time wires
         if len(words) == 1:
             raise refusal("expval is on more qubits than any memory can hold", MemoryError, line)
         halves = words[: len(words) // 2], words[len(words) // 2 :]
         return jnp.concatenate([paulis(half, shots, line) for half in halves])
-    wires, masks = pauli_masks(words)
+    masks = np.array(pairs, np.int64).reshape(-1, 2)
     places, result = (
         positions(wires, "The observable", line),
         ShapedArray((len(words),), np.float64),
@@ -106,8 +114,7 @@ def eigenbasis(op: Any) -> tuple[list[Any], Any]:
     # `probs(op=...)` shows the order of the outcomes, so these two keep to PennyLane's.
     if isinstance(op, StateVectorProjector):
         return op.diagonalizing_gates(), np.eye(1, 2 ** len(op.wires))[0]
-    is_composite = isinstance(op, qml.ops.Prod | qml.ops.Sum) and not tracers_in(op.wires)
-    if is_composite and len(op.overlapping_ops) > 1:
+    if isinstance(op, qml.ops.Prod | qml.ops.Sum) and len(op.overlapping_ops) > 1:
         return _eigenbasis_by_parts(op)
     matrix = as_array(op.matrix() if op.has_matrix else op.sparse_matrix(), np.complex128)
     values, vectors = (jnp if isinstance(matrix, Tracer) else np).linalg.eigh(matrix)

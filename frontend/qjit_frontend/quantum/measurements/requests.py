@@ -12,6 +12,7 @@ from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue, SymbolicOp
 from pennylane.ops.qubit.observables import BasisStateProjector
 
+from qjit_frontend.compat.jax import maker_of, operands_of
 from qjit_frontend.compat.pennylane import dtype_asked_of
 from qjit_frontend.quantum.measurements.custom import source_of
 from qjit_frontend.quantum.operators.observables import Observable, split_observable
@@ -34,6 +35,8 @@ _KINDS: dict[type, str] = {
     mp.ClassicalShadowMP: "classical_shadow",
     mp.ShadowExpvalMP: "shadow_expval",
 }
+
+_LOGICAL = ("eq", "lt", "le", "gt", "ge", "and", "or", "xor", "not")
 
 
 @dataclass(eq=False)
@@ -64,6 +67,14 @@ def _outcomes(values: Any, value_of: Callable[[Any], Any]) -> Any:
     return value
 
 
+def _is_comparison(value: Any) -> bool:
+    """An outcome itself is a bool here too, but an integer to PennyLane."""
+    name = maker.primitive.name if (maker := maker_of(value)) else ""
+    if name == "ne" and (source := maker_of(operands_of(value)[0])):
+        return source.primitive.name != "measure"
+    return value.dtype == bool and name in _LOGICAL
+
+
 def _check_projectors(op: Any, line: Line | None) -> None:
     """PennyLane checks only a basis state that is not traced."""
     if isinstance(op, BasisStateProjector) and tracers_in(op.data):
@@ -89,11 +100,14 @@ def describe(
     if kind is None:
         return Request(source_of(result, has_shots, line), line, options={"custom": result})
 
-    options = {name: getattr(result, name, None) for name in ("log_base", "seed", "k")}
+    options = {
+        name: getattr(result, name, None) for name in ("log_base", "seed", "k", "all_outcomes")
+    }
     request = Request(kind, line, options=options | {"dtype": dtype_asked_of(result)})
     outcomes = result.obs if result.mv is None else result.mv
     if outcomes is not None and not isinstance(outcomes, Operator):
         request.value = _outcomes(outcomes, value_of)
+        request.options["is_comparison"] = _is_comparison(request.value)
         if isinstance(outcomes, MeasurementValue) and len(outcomes.measurements) <= 10:
             request.options["levels"] = tuple(np.unique(result.eigvals()))
         return request

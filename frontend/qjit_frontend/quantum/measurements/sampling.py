@@ -17,8 +17,10 @@ from jax.core import Tracer
 
 from qjit_frontend.quantum.measurements import readout
 from qjit_frontend.quantum.measurements.averages import Moments, outcome_of, weighted
+from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, KeptShots
 from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.measurements.shadows import SHADOWS
+from qjit_frontend.quantum.operators.coincidence import with_comparable_wires
 from qjit_frontend.quantum.operators.gates import to_z_basis
 from qjit_frontend.quantum.operators.observables import Word
 from qjit_frontend.quantum.tracer_substitution import tracers_in
@@ -130,7 +132,9 @@ def _measure_group(group: _Group, requests: Sequence[Request], shots: Any, most:
     first = members[0]
     rotation, eigenvalues = to_z_basis(group.letters), None
     if _letters(first) is None:
-        rotation, eigenvalues = readout.eigenbasis(first.operator)
+        rotation, eigenvalues = readout.eigenbasis(
+            with_comparable_wires(first.operator, first.line)
+        )
     readers = [_reader(request, wires, eigenvalues) for request in members]
     with readout.rotated(rotation, first.line):
         if group.is_per_shot:
@@ -195,9 +199,15 @@ def finish_shots(request: Request, draws: Draws, values: Any, kept: Any) -> Any:
     """A request's result from its value on each shot, of which only the first `kept` count."""
     is_kept = jnp.arange(len(values)) < kept
     if request.kind in ("sample", "value"):
-        if isinstance(kept, Tracer) and values.dtype != bool:
+        dtype = request.options.get("dtype")
+        if isinstance(kept, Tracer) and not AS_IN_PYTHON.get() and values.dtype != bool:
             values = jnp.where(is_kept.reshape(-1, *[1] * (values.ndim - 1)), values, DISCARDED)
-        return values.astype(request.options.get("dtype") or values.dtype)
+        elif request.options.get("is_comparison"):
+            dtype = dtype or bool
+        values = values.astype(dtype or values.dtype)
+        return (
+            KeptShots(values, kept) if isinstance(kept, Tracer) and AS_IN_PYTHON.get() else values
+        )
     if request.kind in ("counts", "probs"):
         levels, counts = _counts(draws, values, is_kept)
         return (levels, counts) if request.kind == "counts" else counts / kept

@@ -18,10 +18,10 @@ from pennylane.exceptions import OperatorPropertyUndefined
 from pennylane.queuing import AnnotatedQueue
 
 from qjit_frontend.quantum import primitives
+from qjit_frontend.quantum.operators.coincidence import by_cases, count_cases, with_comparable_wires
 from qjit_frontend.quantum.operators.gates import as_gate
 from qjit_frontend.quantum.operators.host_matrices import host_matrix
-from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Qubit, Start, as_array, positions
-from qjit_frontend.quantum.tracer_substitution import map_tracers
+from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Start, as_array, positions
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.source import raising_line, refusal, with_line
 from qjit_passes.circuit.gates import Gate
@@ -106,32 +106,26 @@ class Expander:
 
     def decompose(self, op: Any) -> None:
         """Where a user's operator has a matrix too, that is its meaning, as on `default.qubit`."""
+        if count_cases(op) > 1:
+            return self.by_cases(op)
         op = self.own_row(op)
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
         if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
             try:
-                parts = _decomposition(self.with_comparable_wires(op))
+                parts = _decomposition(with_comparable_wires(op, self.line))
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
                 if not has_matrix and not self._can_ask_python(op, error):
                     raise self._cannot(op, error) from error
             else:
-                self.apply(*parts)
-                return
-        self.matrix(matrix_of(op) if has_matrix else host_matrix(op), op.wires, op.name)
+                return self.apply(*parts)
+        return self.matrix(matrix_of(op) if has_matrix else host_matrix(op), op.wires, op.name)
+
+    def by_cases(self, op: Any) -> None:
+        """Applies an operator with parts whose run-time wires may be the same."""
+        by_cases(op, self._body(self.apply), self.line)
 
     def _can_ask_python(self, op: Any, error: Exception) -> bool:
         return isinstance(error, NEEDS_CONCRETE_VALUE) and len(op.wires) <= _WIDEST_HOST_MATRIX
-
-    def with_comparable_wires(self, op: Any) -> Any:
-        """Decompositions compare wires, which tracers cannot do; stand-ins for them can."""
-        traced = [wire for wire in op.wires if isinstance(wire, Tracer)]
-        if not traced:
-            return op
-        places = positions(traced, op.name, self.line)
-        stand_ins = {id(wire): Qubit(places[i]) for i, wire in enumerate(traced)}
-        for parameter in op.data:
-            stand_ins.pop(id(parameter), None)
-        return map_tracers(lambda tracer: stand_ins.get(id(tracer), tracer), op)
 
     def _cannot(self, op: Any, error: Exception) -> Exception:
         if isinstance(error, NEEDS_CONCRETE_VALUE):

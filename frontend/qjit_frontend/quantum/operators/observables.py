@@ -10,6 +10,7 @@ from jax.core import Tracer
 from pennylane.ops import SProd, Sum
 
 from qjit_frontend.quantum.fast_indexing import gathered
+from qjit_frontend.quantum.operators.coincidence import count_cases
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
 
@@ -79,19 +80,31 @@ class Observable:
         return len(self.paulis.words) == 1 and not self.others
 
 
+def _has_imaginary_factor(op: Any) -> bool:
+    if not any(isinstance(wire, Tracer) for wire in op.wires):
+        return False
+    if isinstance(op, SProd) and np.iscomplexobj(op.scalar):
+        return isinstance(op.scalar, Tracer) or bool(np.any(np.imag(op.scalar)))
+    if isinstance(op, Sum):
+        return any(map(_has_imaginary_factor, op.operands))
+    return any(np.iscomplexobj(value) for value in (op.pauli_rep or {}).values())
+
+
 def split_observable(op: Any) -> Observable:
     words, coefficients, others = [], [], []
 
     def visit(term: Any, scale: Any) -> None:
         if term.batch_size is not None:
             raise refusal(f"The observable {term.name} cannot broadcast; use vmap on the QNode")
-        if paulis := pauli_terms(term):
+        # Two letters on one wire have an imaginary expectation value, which that makes real.
+        is_by_cases = _has_imaginary_factor(term) and count_cases(term) > 1
+        if not is_by_cases and (paulis := pauli_terms(term)):
             words.extend(paulis.words)
             coefficients.append(paulis.coefficients if term is op else scale * paulis.coefficients)
         elif isinstance(term, Sum):
             for operand in term.operands:
                 visit(operand, scale)
-        elif isinstance(term, SProd):
+        elif isinstance(term, SProd) and not is_by_cases:
             visit(term.base, scale * term.scalar)
         else:
             others.append((scale, term))

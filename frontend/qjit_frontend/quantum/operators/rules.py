@@ -10,11 +10,10 @@ from jax.core import Tracer
 from pennylane.allocation import Allocate, Deallocate
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel
-from pennylane.ops.op_math import Adjoint, Controlled, Exp, Prod
+from pennylane.ops.op_math import Adjoint, Controlled, Prod
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.quantum.operators.expansion import WIDEST_MATRIX, Expander, expands
-from qjit_frontend.quantum.operators.observables import Word, pauli_terms
+from qjit_frontend.quantum.operators.expansion import Expander, expands
 from qjit_frontend.quantum.primitives import (
     Qubit,
     Start,
@@ -23,8 +22,6 @@ from qjit_frontend.quantum.primitives import (
     measure,
     positions,
 )
-from qjit_frontend.quantum.tracer_substitution import tracers_in
-from qjit_runtime.gates import WIDEST_MASK
 
 
 @expands(qml.Barrier, qml.WireCut, qml.Snapshot)
@@ -154,55 +151,3 @@ def _controlled(out: Expander, op: Any) -> None:
 @expands(Prod)
 def _product(out: Expander, op: Any) -> None:
     out.apply(*reversed(op.operands))
-
-
-def rotate(out: Expander, word: Word, angle: Any) -> None:
-    """exp(-i angle/2 word)."""
-    letters = "".join(word.values())
-    if not letters:
-        out.gate("GlobalPhase", (), angle / 2)
-    elif len(letters) == 1:
-        out.gate(f"R{letters}", word, angle)
-    elif len(letters) > WIDEST_MASK:
-        out.apply(qml.PauliRot(angle, letters, list(word)))
-    else:
-        out.gate("PauliRot", word, angle, word=letters)
-
-
-def _commute(words: list[Word]) -> bool:
-    if len(words) > 1 and tracers_in(words):
-        return False
-    return all(
-        sum(first.get(wire, letter) != letter for wire, letter in second.items()) % 2 == 0
-        for i, first in enumerate(words)
-        for second in words[:i]
-    )
-
-
-@expands(Exp)
-def _exponential(out: Expander, op: Any) -> None:
-    terms = pauli_terms(op.base)
-    coefficient = out.unbatched(as_array(op.coeff, np.complex128), 0, op.name)
-    if terms is not None and _commute(terms.words):
-        exponents = coefficient * terms.coefficients
-        is_unitary = ~(abs(exponents.real) > 1e-9).any()
-        is_evolution = isinstance(op, qml.ops.Evolution) and not np.iscomplexobj(op.param)
-        if is_evolution and not np.iscomplexobj(terms.coefficients):
-            is_unitary = True
-        is_small = len(op.wires) <= 2  # its matrix is cheap, and need not be unitary
-        if not is_small if isinstance(is_unitary, Tracer) else is_unitary:
-            out.check(is_unitary, f"{op.name} of a Pauli word needs an imaginary coefficient")
-            for word, angle in zip(terms.words, -2 * exponents.imag, strict=True):
-                rotate(out, word, angle)
-            return
-    if len(op.wires) > WIDEST_MATRIX or not op.base.has_matrix:
-        out.decompose(op)
-        return
-    generator = op.base.matrix(wire_order=op.wires)
-    if isinstance(generator, Tracer) or not np.allclose(generator, np.conj(generator).T):
-        out.matrix(qml.math.expm(coefficient * generator), op.wires, op.name)
-        return
-    values, vectors = np.linalg.eigh(generator)
-    out.matrix(vectors.conj().T, op.wires, op.name)
-    out.matrix(qml.math.exp(coefficient * values), op.wires, op.name, diagonal=True)
-    out.matrix(vectors, op.wires, op.name)

@@ -9,8 +9,8 @@ from jax.core import Tracer
 
 from qjit_frontend.quantum.fast_indexing import take
 from qjit_frontend.quantum.operators.expansion import Expander, expands
+from qjit_frontend.quantum.operators.exponentials import rotate
 from qjit_frontend.quantum.operators.observables import Word, pauli_sums, pauli_terms
-from qjit_frontend.quantum.operators.rules import rotate
 from qjit_frontend.quantum.operators.seeding import RANDOM_TEMPLATES, seeded_operator
 from qjit_frontend.quantum.primitives import Qubit, as_array, positions
 

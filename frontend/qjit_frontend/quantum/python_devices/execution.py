@@ -24,6 +24,7 @@ from pennylane.tape import QuantumScript
 
 from qjit_frontend.compat.pennylane import UnchosenSeed
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, counts_bits, counts_for
 from qjit_frontend.quantum.operators import seeding
 from qjit_frontend.quantum.python_devices.primitive import Job, submit
 from qjit_frontend.quantum.tracer_substitution import Frozen, concrete
@@ -39,7 +40,7 @@ def _width(measurement: Any, wires: int) -> int:
 
 def _levels(measurement: Any, wires: int) -> np.ndarray:
     """The outcomes that `counts` tells apart."""
-    if measurement.obs is None and not isinstance(measurement.mv, qml.ops.MeasurementValue):
+    if counts_bits(measurement):
         return np.arange(2 ** _width(measurement, wires))
     return np.unique(np.round(measurement.eigvals(), 12))
 
@@ -60,9 +61,8 @@ def result_types(device: Any, tape: QuantumScript, batch: int | None) -> Any:
     def of_measurement(measurement: Any, count: int | None) -> Any:
         if isinstance(measurement, CountsMP):
             levels = _levels(measurement, wires)
-            return tuple(
-                ShapedArray(axes + levels.shape, kind) for kind in (levels.dtype, np.int64)
-            )
+            pair = [ShapedArray(axes + levels.shape, kind) for kind in (levels.dtype, np.int64)]
+            return counts_for(measurement, *pair) if AS_IN_PYTHON.get() else tuple(pair)
         shape = _shape(device, measurement, count, wires)
         return ShapedArray(axes + shape, np.dtype(measurement.numeric_type))
 

@@ -30,9 +30,11 @@ from qjit_frontend.quantum.primitives import (
     inline,
     instruction,
     register_p,
+    seed_p,
 )
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.functions import Traced, trace
+from qjit_frontend.tracing.state import capture_cache
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ops import Mpi, Quantum
 
@@ -66,6 +68,8 @@ class Plan:
     """Whether to run again until it does not."""
     comm: Communicator | None
     """The ranks over which the state is split."""
+    seed: Any
+    """That of the circuit's draws, if they do not go on from those of the call."""
 
 
 class _Branch(NamedTuple):
@@ -223,6 +227,9 @@ def _copy(plan: Plan, shots: int, _number: Any) -> list[Any]:
 
 def execute(plan: Plan, shots: Shots) -> Sequence[list[Any]]:
     """The result of each request, for each entry of the shot vector; without one, once."""
+    if plan.seed is not None or (plan.settings.stream is not None and capture_cache().get(seed_p)):
+        capture_cache()[seed_p] = True
+        seed_p.bind(*() if plan.seed is None else [plan.seed])
     if not shots.has_partitioned_shots:
         return [_on_register(plan, shots.total_shots)]
     results = []

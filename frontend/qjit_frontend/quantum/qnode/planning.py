@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import jax
+import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 from pennylane.allocation import Allocate, DynamicWire
@@ -21,11 +22,13 @@ from qjit_frontend.quantum.capture.recorder import Recorder, forget_cached_trace
 from qjit_frontend.quantum.capture.recording import Recording, record
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
 from qjit_frontend.quantum.measurements.averages import SPECTRAL
+from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, Counts
 from qjit_frontend.quantum.measurements.requests import Request, describe
 from qjit_frontend.quantum.measurements.sampling import PER_SHOT
 from qjit_frontend.quantum.measurements.shadows import SHADOWS
 from qjit_frontend.quantum.operators.broadcasting import batch_size
 from qjit_frontend.quantum.operators.rules import Postselection
+from qjit_frontend.quantum.operators.seeding import seeds_of
 from qjit_frontend.quantum.primitives import Settings, entries_of
 from qjit_frontend.quantum.qnode import grad_recipes
 from qjit_frontend.quantum.qnode.execution import Outcomes, Plan, execute
@@ -35,7 +38,7 @@ from qjit_frontend.quantum.qnode.routes import backend_of
 from qjit_frontend.quantum.qnode.stateless import execute_without_state
 from qjit_frontend.quantum.qnode.transforms import Staging
 from qjit_frontend.quantum.tracer_substitution import tracers_in
-from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
+from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, blame
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import current_line, refusal
 from qjit_frontend.tracing.specialisation import Obstacle, respecialise
@@ -64,9 +67,10 @@ def _labels(steps: Sequence[Any], requests: Sequence[Request]) -> tuple[Hashable
     """The wires of a device that has no count, in PennyLane's order."""
     applied = dict.fromkeys(w for w in _wires_used(steps) if not isinstance(w, DynamicWire))
     labels = applied | dict.fromkeys(wire for request in requests for wire in request.wires)
-    if tracers_in(list(labels)):
+    if traced := tracers_in(list(labels)):
         message = "A wire is known only at run time, so the device needs a number of wires"
-        raise refusal(message, UnknownWiresError)
+        blame(error := refusal(message, UnknownWiresError), traced)
+        raise error
     is_standard = all(wires.keys() == set(range(len(wires))) for wires in (applied, labels))
     return tuple(range(len(labels)) if is_standard else labels)
 
@@ -224,7 +228,10 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     selects = [measure["postselect"] is not None for measure in measures]
     thins = bool(shots) and outcomes is Outcomes.ALL_BRANCHES and any(selects)
     mode = qnode.execute_kwargs["postselect_mode"]
-    fills = thins and (mode == "fill-shots" or (mode is None and "sample" in kinds))
+    must_fill = "sample" in kinds and not AS_IN_PYTHON.get()
+    fills = thins and (mode == "fill-shots" or (mode is None and must_fill))
+    is_random = bool(shots) or outcomes is Outcomes.ONE_TRAJECTORY
+    seed, stream = seeds_of(device) if is_random else (None, None)
     settings = Settings(
         labels,
         None if device.wires is None else device.wires.labels,
@@ -234,6 +241,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         keeps_shots=fills and all(selects),
         backend="trace" if backend_of(device) == "trace" else None,
         transform=staging.on_stretches,
+        stream=stream,
     )
     return Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),
@@ -246,6 +254,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         discards=thins and not fills,
         refills=fills and not settings.keeps_shots,
         comm=getattr(device, "split_over", None),
+        seed=seed,
     )
 
 
@@ -256,6 +265,14 @@ def _suits_trace(circuit: Recording) -> bool:
 
 def _spread(function: Callable[[], Any]) -> Any:
     return conditional_results.spread(function())
+
+
+def _as_returned(request: Request, result: Any) -> Any:
+    if request.kind != "counts" or "custom" in request.options or not AS_IN_PYTHON.get():
+        return result
+    is_of_wires = request.is_of_wires and request.options.get("eigvals") is None
+    is_bits = is_of_wires or np.ndim(request.value) > 0
+    return Counts(*result, is_bits, bool(request.options["all_outcomes"]))
 
 
 def simulate(
@@ -294,5 +311,6 @@ def simulate(
         )
     is_too_wide = log and not plan.comm and log.can_do_without_state(len(plan.settings.labels))
     rows = (execute_without_state if plan.settings.backend or is_too_wide else execute)(plan, shots)
+    rows = [[*map(_as_returned, plan.requests, row)] for row in rows]
     results = tuple(conditional_results.chosen(circuit.tree.unflatten(row)) for row in rows)
     return results if shots.has_partitioned_shots else results[0]

@@ -2,21 +2,22 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
 import jax
+import numpy as np
 import pennylane as qml
 from pennylane.devices.preprocess import device_resolve_dynamic_wires
 from pennylane.exceptions import AllocationError
-from pennylane.measurements import MeasurementProcess, Shots
+from pennylane.measurements import MeasurementProcess, SampleMP, Shots
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.compat.pennylane import debugger_of, in_returned_structure
+from qjit_frontend.compat.pennylane import debugger_of, in_returned_structure, own_queues
 from qjit_frontend.quantum.capture.recorder import on_top
 from qjit_frontend.quantum.capture.recording import is_result
 from qjit_frontend.quantum.python_devices.execution import execute_tapes
@@ -25,9 +26,11 @@ from qjit_frontend.quantum.qnode.planning import simulate
 from qjit_frontend.quantum.qnode.routes import backend_of
 from qjit_frontend.quantum.qnode.transforms import Staging, with_default_passes
 from qjit_frontend.quantum.tracer_substitution import tracers_in
-from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
+from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, culprits
+from qjit_frontend.tracing.functions import abstract
 from qjit_frontend.tracing.source import warn
 from qjit_frontend.tracing.specialisation import Obstacle
+from qjit_frontend.tracing.state import capturing
 
 
 def _replay(operations: Sequence[Any], measurements: Sequence[Any]) -> list[Any]:
@@ -142,6 +145,25 @@ def _shaped_like(output: Any, result: Any, shots: Shots) -> Any:
     return jax.tree.unflatten(tree, merged)
 
 
+def _processed(
+    postprocess: Callable[[Any], Any], results: Any, tapes: Sequence[QuantumScript]
+) -> Any:
+    """What needs the values of samples, as Monte Carlo cutting does, is left to the run time."""
+    try:
+        return postprocess(results)
+    except (AssertionError, *NEEDS_CONCRETE_VALUE) as error:
+        are_samples = all(isinstance(m, SampleMP) for tape in tapes for m in tape.measurements)
+        if not (are_samples and culprits(error)):
+            raise
+
+    def in_python(arrays: Any) -> Any:
+        with capturing(False), own_queues():
+            return jax.tree.map(np.asarray, postprocess(jax.tree.map(np.asarray, arrays)))
+
+    model = in_python(jax.tree.map(lambda x: np.ones(x.shape, x.dtype), results))
+    return jax.pure_callback(in_python, jax.tree.map(abstract, model), results)
+
+
 def through_pipeline(
     qnode: qml.QNode, tape: QuantumScript, output: Any, args: Any, kwargs: Any
 ) -> Any:
@@ -157,5 +179,5 @@ def through_pipeline(
             return Obstacle("a transform looks at the values of parameters", error=error)
     results = tapes if pipeline.is_informative else tuple(execute(qnode, tapes))
     with on_top(AnnotatedQueue()):
-        (result,) = postprocess(results)
+        (result,) = _processed(postprocess, results, tapes)
     return _shaped_like(output, as_pytree(result), tape.shots)

@@ -16,7 +16,7 @@ from qjit_runtime.backends.statevector.records import (
     put_step,
     step_at,
 )
-from qjit_runtime.core.random import qjit_random_binomial
+from qjit_runtime.backends.statevector.shared_shots import estimate_words
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
@@ -35,7 +35,7 @@ def _sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> No
 
 
 @inline
-def _read_words(sim: Register, measurement: Measurement, result: Jet) -> None:
+def _read_words(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
     norm = 1.0
     for i in range(measurement.length):
         step = step_at(measurement.steps, i)
@@ -46,10 +46,8 @@ def _read_words(sim: Register, measurement: Measurement, result: Jet) -> None:
             for copy in range(0 if term.number == NORM else sim.copies):
                 result[copy][term.number] = sums[copy * step.size]
             term, sums = term.next, sums + 1
-    for number in range(measurement.size if measurement.shots and norm > 0 else 0):
-        chance = min(max((1 + result[0][number] / norm) / 2, 0.0), 1.0)
-        hits = qjit_random_binomial(sim.ctx, measurement.shots, chance)
-        result[0][number] = norm * (2 * hits / measurement.shots - 1)
+    if measurement.shots and norm > 0:
+        estimate_words(sim, measurement, state, norm, result[0])
 
 
 def as_array(sim: Register, measurement: Measurement) -> Array:
@@ -100,7 +98,7 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
     if measurement.length:
         _sum_steps(sim, measurement, state)
     if kind == WORDS:
-        _read_words(sim, measurement, result)
+        _read_words(sim, measurement, state, result)
     elif kind == DENSITY_MATRIX:
         _read_density_matrix(sim, measurement, result)
     elif kind == PROBABILITIES and measurement.shots:
