@@ -85,8 +85,8 @@ def test_large_results_work_in_jax():
 def test_a_static_argument_comes_by_position_name_or_default(options):
     repeat = qjit.qjit(lambda x, n=2: jnp.stack([x] * n), **options)
     assert [len(r) for r in (repeat(0.5), repeat(0.5, 3), repeat(0.5, n=4))] == [2, 3, 4]
-    with pytest.raises(TypeError, match=r"static argument 1 must be hashable, but is a list"):
-        repeat(0.5, [3])
+    with pytest.raises(TypeError, match=r"static argument 1 must be hashable, but is a ndarray"):
+        repeat(0.5, np.array([3]))
 
 
 def test_static_values_that_python_holds_equal_are_told_apart():

@@ -347,3 +347,23 @@ def test_function_without_source_is_compiled_path_by_path():
     compiled = qjit.qjit(names["f"], autograph=True)
     for x in (3.0, 1.5, -1.0, -7.0):
         close(compiled(x), names["f"](x))
+
+
+def test_an_iterator_is_advanced_as_often_as_in_python():
+    def total(n, flag):
+        source, found = iter(range(100)), 0
+        for _ in range(n):
+            found += next(source)
+        if flag:
+            next(source)
+        return found + next(source)
+
+    compiled = qjit.qjit(total, autograph=True)
+    assert [compiled(*x) for x in [(4, False), (3, True)]] == [total(4, False), total(3, True)]
+
+
+def test_a_callback_may_advance_an_iterator_in_a_loop_of_run_time_length():
+    source, seen = iter(range(100)), []
+    note = qjit.debug.callback(lambda: seen.append(next(source)))
+    qjit.qjit(lambda x: qjit.for_loop(0, x.astype(int), 1)(lambda i: note())())(3.0)
+    assert seen == [0, 1, 2]

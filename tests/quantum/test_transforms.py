@@ -73,8 +73,9 @@ def test_transforms_of_a_circuit_that_cannot_be_a_tape():
     needed = qjit.qjit(qjit.value_and_grad(qml.noise.insert(qnode(repeated, 1), qml.RX, 0.1)))
     for n in (2, 3):
         assert_same(needed(0.2, n), (np.cos(0.3 * n), -n * np.sin(0.3 * n)))
+    sampled = doubled(qnode(repeated, 1, shots=10))
     with pytest.raises(qjit.CompileError, match=r"circuits.py:\d+: The transform '.*doubled'"):
-        qjit.qjit(doubled(qnode(repeated, 1, shots=10)))(0.2, 3)
+        qjit.qjit(lambda x, n: sampled(x, n.astype(int)))(0.2, 3.0)
 
 
 def gates_left(compiled):

@@ -78,10 +78,10 @@ def test_random_keys_pass_in_and_out():
 @pytest.mark.parametrize(
     ("args", "kwargs", "message"),
     [
-        ((1.0, "fast"), {}, "'mode' at position 1 of 'f' is a str"),
-        (({"a": [1.0, len]},), {}, r"'x\['a'\]\[1\]' at position 0 of 'f' is a builtin"),
-        ((1.0,), {"mode": {1, 2}}, "'mode' of 'f' is a set"),
-        ((1.0, 2.0, range(3)), {}, "at position 2 of 'f' is a range"),
+        ((1.0, object()), {}, "'mode' at position 1 of 'f' is a object"),
+        (({"a": [1.0, iter([])]},), {}, r"'x\['a'\]\[1\]' at position 0 of 'f' is a list_iterator"),
+        ((1.0,), {"mode": bytearray()}, "'mode' of 'f' is a bytearray"),
+        ((1.0, 2.0, object()), {}, "at position 2 of 'f' is a object"),
         ((np.array(["a"]),), {}, "is an array of <U1"),
         ((np.array([None]),), {}, "is an array of object"),
         ((np.array([1], "m8[s]"),), {}, "is an array of timedelta64"),

@@ -40,7 +40,7 @@ def test_calls_leave_no_objects_and_no_references_behind():
 def test_deleting_a_function_releases_its_code():
     compiled = qjit.qjit(lambda x: jnp.sin(x) * np.arange(3.0))
     compiled(1.0)
-    library, _ = compiled._latest_executable().program.binding[-1]
+    library, _ = compiled._latest_executable().program.binding[3]
     reference = weakref.ref(library)
     del compiled, library
     gc.collect()

@@ -24,7 +24,7 @@ from qjit_frontend.classical.values import Layout, Static, freeze
 from qjit_frontend.lowering.engine import from_stored, is_key, stored_dtype
 from qjit_frontend.quantum.capture.conditional_results import blanked, packed, unpacked
 from qjit_frontend.quantum.capture.recorder import active_recorder
-from qjit_frontend.tracing.attempts import need_python
+from qjit_frontend.tracing.attempts import need_for_iterators, need_python
 from qjit_frontend.tracing.blame import decided_by
 from qjit_frontend.tracing.functions import Traced
 from qjit_frontend.tracing.snapshot import UNDEFINED, Place, Snapshot, variable
@@ -192,6 +192,7 @@ def stage_if(statement: Statement, predicate: Any, *blocks: Block) -> Any:
 
 def _stage_if(statement: Statement, predicate: Any, blocks: Sequence[Block]) -> Any:
     snapshot, ignored = Snapshot(*statement.code), statement.unset_temporaries()
+    need_for_iterators(snapshot, [predicate])
     branches = [_Branch(block, snapshot, ignored) for block in blocks]
     if all(branch.error is not None for branch in branches):
         stage_branches([predicate], [branch.traced for branch in branches])

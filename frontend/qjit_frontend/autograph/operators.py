@@ -28,10 +28,10 @@ from qjit_frontend.autograph.places import AutoGraphError
 from qjit_frontend.autograph.speculation import prefer_python, speculate
 from qjit_frontend.classical import values
 from qjit_frontend.classical.staging import stage_branches, stage_for, stage_while, trace_branch
-from qjit_frontend.tracing.attempts import need_python
+from qjit_frontend.tracing.attempts import need_for_iterators, need_python
 from qjit_frontend.tracing.blame import decided_by
 from qjit_frontend.tracing.numbers import as_number, joined, python_number, range_of
-from qjit_frontend.tracing.snapshot import RANDOM_GENERATORS
+from qjit_frontend.tracing.snapshot import RANDOM_GENERATORS, Snapshot
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import CONVERTER, converted
 
@@ -96,7 +96,9 @@ def while_stmt(test: Block, body: Block, **details: Any) -> None:
         return and_(not_(loop.has_jumped()), lambda: truth(test()))
 
     def stage() -> None:
-        stage_loop(loop, lambda step, check, state: stage_while(check, step, state), goes_on)
+        stage_loop(
+            loop, lambda step, check, state: stage_while(check, step, state, loop.code), goes_on
+        )
 
     def run_and_stage() -> None:
         body()
@@ -119,15 +121,23 @@ def while_stmt(test: Block, body: Block, **details: Any) -> None:
 
 def _stage_for(loop: Statement, items: Indexed) -> None:
     def counted(step: Block, _: Block, state: list[Any]) -> Any:
-        return stage_for(items.bounds, lambda k, state: step(partial(items.item, k), state), state)
+        return stage_for(
+            items.bounds,
+            lambda k, state: step(partial(items.item, k), state),
+            state,
+            code=loop.code,
+        )
 
     def until_stopped(step: Block, check: Block, state: list[Any]) -> Any:
         length = items.length
+        if not items.is_static:
+            need_for_iterators(Snapshot(*loop.code), items.bounds)
         with decided_by([length]):
             return stage_while(
                 lambda pair: jnp.logical_and(pair[0] < length, check(pair[1])),
                 lambda pair: (pair[0] + 1, step(partial(items.nth, pair[0]), pair[1])),
                 (0, state),
+                loop.code,
             )[1]
 
     stage_loop(loop, until_stopped if loop.jump else counted, lambda: not_(loop.has_jumped()))

@@ -160,7 +160,12 @@ class Simplifier(Statements):
             again = ast.Raise(load(error), old.cause)
             test = ast.If(deepcopy(found), [at(old, x) for x in jump], [at(old, again)])
             block[-1:] = [at(old, assign(error, old.exc)), at(old, test)]
-        once = ast.For(ast.Name(f"once_{number}__", ast.Store()), ast.Constant((0,)), node.body, [])
+        once = ast.For(
+            ast.Name(f"once_{number}__", ast.Store()),
+            ast.Tuple([ast.Constant(0)], ast.Load()),
+            node.body,
+            [],
+        )
         node.body = [at(node, once)]
         for k, handler in enumerate(node.handlers, 1):
             is_chosen = ast.Compare(load(caught), [ast.Eq()], [ast.Constant(k)])

@@ -44,6 +44,7 @@ class PureCallback:
 
     def __init__(self, function: Callable[..., Any], result_type: Any) -> None:
         update_wrapper(self, function, updated=())
+        self.runs_at_run_time = True  # so a `Snapshot` does not look into it
         self._function = function
         self._results = jax.tree.map(_result_type, result_type)
         self._forward: Callable[..., Any] | None = None
@@ -149,6 +150,7 @@ def callback(callback_fn: Callable[..., Any]) -> Callable[..., None]:
         else:
             callback_fn(*args, **kwargs)
 
+    staged.runs_at_run_time = True  # type: ignore[attr-defined]
     return staged
 
 

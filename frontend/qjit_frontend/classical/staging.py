@@ -136,16 +136,21 @@ def as_bound(value: Any) -> Any:
 
 
 def stage_for(
-    bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any, whole: Sequence[Any] = ()
+    bounds: Sequence[Any],
+    body: Callable[[Any, Any], Any],
+    state: Any,
+    whole: Sequence[Any] = (),
+    code: Any = (),
 ) -> Any:
     """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step.
 
-    If it is a part of a loop, `whole` has the bounds of that.
+    If it is a part of a loop, `whole` has the bounds of that. `code` is the user's functions that
+    `body` calls, if it is not theirs itself.
     """
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
     known, bounds = whole or bounds, [as_bound(bound) for bound in bounds]
-    loop = Loop(known, body, state)
+    loop = Loop(known, body, state, code)
     with decided_by(known), loop.staging():
         found, carried = _trace_body(body, state, loop)
     traced = found.traced
@@ -157,9 +162,12 @@ def stage_for(
     return thaw(traced.out_tree, final)
 
 
-def stage_while(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+def stage_while(
+    test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any, code: Any = ()
+) -> Any:
     """`while test(state): state = body(state)`."""
-    loop, verdicts = Loop((), test, body, state), []
+    loop = Loop((), test, body, state, code)
+    verdicts: list[Any] = []
 
     def flat_test(*values: Any) -> Any:
         found.enter(values, loop, carried)

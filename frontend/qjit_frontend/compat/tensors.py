@@ -34,6 +34,6 @@ TENSORS = (tensor, Result)
 
 def as_result(value: Any, requires_grad: bool) -> Result:
     """A writable copy."""
-    result = np.array(value).view(Result)
+    result: Any = np.array(value).view(Result)
     result.requires_grad = requires_grad
     return result

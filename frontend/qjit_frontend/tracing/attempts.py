@@ -18,7 +18,7 @@ from jax.core import Tracer
 
 from qjit_frontend.compat.jax import maker_of, operands_of
 from qjit_frontend.tracing.blame import blame, blamed, culprits, is_from_user
-from qjit_frontend.tracing.functions import Function, Traced, live_equations, trace
+from qjit_frontend.tracing.functions import Function, Traced, closed_over, live_equations, trace
 from qjit_frontend.tracing.snapshot import Snapshot
 from qjit_frontend.tracing.source import current_line, refusal, warn
 from qjit_frontend.tracing.specialisation import (
@@ -108,6 +108,8 @@ def holders(*values: Any) -> set[Any] | None:
         if id(value) in variables:
             found.add(variables[id(value)][1])
             waiting += variables[id(value)][2]
+        elif (outer := closed_over(value)) is not None:
+            waiting.append(outer)
         elif maker.effects if (maker := maker_of(value)) else not operands_of(value):
             return None  # an outcome, or an argument
         else:
@@ -159,6 +161,16 @@ def need_python(reason: str, longest: float = math.inf) -> None:
             raise _NeedsPython(innermost, Obstacle(reason, current_line(), most=most))
 
 
+def need_for_iterators(code: Snapshot, deciders: Sequence[Any]) -> None:
+    """Tracing would advance one once, however often these values have the code run."""
+    if not code.calls_next():
+        return
+    reason = "This advances an iterator, so how often it runs is needed when compiling"
+    if code.names.isdisjoint(("io_callback", "pure_callback", "callback")):
+        need_value(deciders, reason, "put the items in an array, and index that")
+    warn("Unless a callback does it, this advances an iterator only once, when it is compiled")
+
+
 def doubt(values: Sequence[Any], reason: str, is_checked: bool = False) -> int:
     """Has the loops that hold these values unrolled, if that is cheap. Gives the doubt's number."""
     record = _record()
@@ -199,6 +211,8 @@ class Loop:
             self.attempt = innermost if bounds or not innermost.is_claimed else None
         self.holder = self.attempt or (Holder.BOUNDS if bounds else Holder.RUN_TIME)
         self._snapshot = self.attempt.snapshot if self.attempt else Snapshot(*code, is_deep=True)
+        if is_dynamic:  # before the body is traced, since an iterator cannot be rewound
+            need_for_iterators(self._snapshot, bounds)
 
     @contextmanager
     def staging(self) -> Iterator[None]:
@@ -228,10 +242,10 @@ class Loop:
                     repeats = math.prod(x.length or 1 for x in inner) if each.is_checked else 1
                     _give_up(this, each.obstacle, _FOR_DOUBT / repeats)
             return
-        sources = [f"'{name}'" for name in self._snapshot.drawn_from()]
-        for source in [*sources, *["an iterator"] * self._snapshot.calls_next()][:1]:
-            reason = f"The loop draws from {source}, so its length is needed when compiling"
+        for name in self._snapshot.drawn_from()[:1]:
+            reason = f"The loop draws from '{name}', so its length is needed when compiling"
             need_value(deciders, reason, "draw the values beforehand, or use jax.random")
+        need_for_iterators(self._snapshot, deciders)
 
 
 def attempt(

@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 from jax.core import Tracer
+from jax.extend.core import Var
 from jax.tree_util import PyTreeDef
 
 from qjit_frontend.compat.jax import new_effect, variable_of
+from qjit_frontend.tracing.state import capture_cache
 
 COUPLES_RANKS = new_effect("MPI")
 """The effect of code whose results may vary with the arguments of another process."""
@@ -88,6 +90,12 @@ BODY_FINISHERS: list[Callable[[Traced], Traced]] = []
 """Applied to each trace once it has ended."""
 
 
+def closed_over(tracer: Any) -> Any:
+    """The outer tracer, if any, that one of an ended trace stood for. JAX has forgotten it."""
+    variable = variable_of(tracer)
+    return capture_cache().get(closed_over, {}).get(variable) if type(variable) is Var else None
+
+
 def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = "") -> Traced:
     """Traces `function(*arguments)`, for flat values or avals. It may return any pytree."""
     trees = []
@@ -105,7 +113,9 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     constants = [None if isinstance(value, Tracer) else value for value in closed.consts]
     closure = [value for value in closed.consts if isinstance(value, Tracer)]
     pairs = zip(closed.jaxpr.constvars, closed.consts, strict=True)
-    origins = {own: variable_of(value) for own, value in pairs if isinstance(value, Tracer)}
+    lifted = {own: value for own, value in pairs if isinstance(value, Tracer)}
+    capture_cache().setdefault(closed_over, {}).update(lifted)
+    origins = {own: variable_of(value) for own, value in lifted.items()}
     traced = Traced(Function(name, closed.jaxpr, constants, origins), closure, trees[0])
     for finish in BODY_FINISHERS:
         traced = finish(traced)

@@ -7,6 +7,7 @@ takes it back.
 import io
 import random
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -175,7 +176,10 @@ class Snapshot:
 
     def _record(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Keeps what is needed to restore a value, and gives the values within it."""
-        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+        attributes = getattr(value, "__dict__", ()) if callable(value) else ()
+        if "runs_at_run_time" in attributes:
+            return
+        if "__wrapped__" in attributes:
             yield name, value.__wrapped__  # a QNode, a subroutine, a derivative
         if isinstance(value, FunctionType):
             code = value.__code__
@@ -268,7 +272,22 @@ class Snapshot:
 
     def drawn_from(self) -> list[str]:
         """The names of the random generators that have moved on."""
-        return [name for name, x, old in self._generators if _has_moved(x, old)]
+        return [
+            name
+            for name, generator, old in self._generators
+            if _has_moved(generator, old) and not self._may_be_another_thread(generator)
+        ]
+
+    def _may_be_another_thread(self, generator: Any) -> bool:
+        return (
+            generator in GLOBAL_GENERATORS.values()
+            and threading.active_count() > 1
+            and self.names.isdisjoint(("random", "rvs"))
+            and not any(
+                isinstance(x, BuiltinMethodType | MethodType) and x.__self__ is generator
+                for x in self._seen.values()
+            )
+        )
 
     def changed(self) -> list[str]:
         variables = [place.name for place in self.changed_variables()]

@@ -20,6 +20,7 @@ from pennylane.tape import QuantumScript
 from qjit_frontend.lowering.control import split
 from qjit_frontend.lowering.engine import Scope
 from qjit_frontend.quantum.lowering.register import OpenScope, current_circuit
+from qjit_frontend.quantum.operators.coincidence import with_comparable_wires
 from qjit_frontend.quantum.operators.expansion import Expander, expanding
 from qjit_frontend.quantum.operators.gates import as_operator
 from qjit_frontend.quantum.primitives import End, Entry, Start
@@ -52,7 +53,9 @@ def _apply(out: Expander, items: Sequence[Any], scopes: Sequence[Start]) -> None
         """PennyLane's operators cannot have traced control values."""
         for wire, value in zip(wires, values, strict=True):
             if isinstance(value, Tracer):
-                out.when(value == 0, lambda w=wire: emit([out.with_comparable_wires(qml.X(w))]))  # type: ignore[misc]
+                out.when(
+                    value == 0, lambda w=wire: emit([with_comparable_wires(qml.X(w), out.line)])
+                )  # type: ignore[misc]
 
     def kind(op: Any) -> Any:
         """A transform would take two traced wires to differ, so such an operator stands alone."""
@@ -67,7 +70,7 @@ def _apply(out: Expander, items: Sequence[Any], scopes: Sequence[Start]) -> None
             out.apply(*stretch)
         else:
             ops = [qml.ctrl(op, wires, known) if wires else op for op in stretch]
-            emit([*map(out.with_comparable_wires, ops)])
+            emit([with_comparable_wires(op, out.line) for op in ops])
     flip_controls()
 
 

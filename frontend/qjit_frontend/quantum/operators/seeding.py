@@ -57,6 +57,6 @@ def seeds_of(device: Any) -> tuple[Any, Stream | None]:
         return None, None
     if isinstance(seed, Tracer) or was_seeded_here(device):
         return _draw(seed), None
-    if vars(device).get("_qjit_stream", [None])[0] is not seed:
-        device._qjit_stream = seed, new_stream(int(_draw(seed)))
-    return None, device._qjit_stream[1]
+    if vars(device).get("qjit_stream", [None])[0] is not seed:
+        device.qjit_stream = seed, new_stream(int(_draw(seed)))
+    return None, device.qjit_stream[1]

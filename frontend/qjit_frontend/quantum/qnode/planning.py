@@ -272,7 +272,7 @@ def _as_returned(request: Request, result: Any) -> Any:
         return result
     is_of_wires = request.is_of_wires and request.options.get("eigvals") is None
     is_bits = is_of_wires or np.ndim(request.value) > 0
-    return Counts(*result, is_bits, bool(request.options["all_outcomes"]))
+    return Counts(result[0], result[1], is_bits, bool(request.options["all_outcomes"]))
 
 
 def simulate(
