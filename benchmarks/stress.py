@@ -1,6 +1,6 @@
 """Long runs that would show a leak, a race or a hang. Each fails if it finds one. Linux only.
 
-python benchmarks/stress.py [calls compilations threads failures interrupts limits]
+python benchmarks/stress.py [calls compilations threads failures interrupts compiling limits]
 """
 
 import gc
@@ -94,6 +94,36 @@ def seconds_to_stop(function, arguments, delay):
     raise AssertionError("it ended by itself")
 
 
+def compiling(count=2000):
+    """Ctrl-C at random moments of a compilation, after which the function must still be right."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["QJIT_CACHE_MB"] = "0"
+    device, rng, lost = qml.device("default.qubit", wires=1), np.random.default_rng(0), 0
+
+    def fresh():
+        circuit = qml.QNode(lambda x: (qml.RX(x, 0), qml.expval(qml.Z(0)))[1], device)
+        return qjit.qjit(lambda x: circuit(qjit.for_loop(0, 2, 1)(lambda i, y: 2 * y)(x)))
+
+    for _ in range(3):
+        start = time.perf_counter()
+        fresh()(0.1)
+    seconds = time.perf_counter() - start
+    for number in range(count):
+        function = fresh()
+        timer = threading.Timer(rng.uniform(0.001, seconds), os.kill, [os.getpid(), signal.SIGINT])
+        try:
+            timer.start()
+            function(0.1)
+            timer.join()
+            time.sleep(0.5)
+            lost += 1
+        except KeyboardInterrupt:
+            timer.join()
+        assert gc.isenabled() and (number % 4 or np.isclose(function(0.1), np.cos(0.4)))
+    print(f"compiling: {count} interrupts, {lost} lost")
+    assert not lost
+
+
 def interrupts():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     loop = qjit.qjit(lambda x: qjit.while_loop(lambda x: x > -2)(jnp.cos)(x))
@@ -155,7 +185,10 @@ def limits():
     resource.setrlimit(resource.RLIMIT_AS, usual)
 
 
-RUNS = {run.__name__: run for run in (calls, compilations, threads, failures, interrupts, limits)}
+RUNS = {
+    run.__name__: run
+    for run in (calls, compilations, threads, failures, interrupts, compiling, limits)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or RUNS:

@@ -30,6 +30,7 @@ from qjit.compilation.guards import compiling, without_our_frames
 from qjit.options import Options
 from qjit_frontend import quantum
 from qjit_frontend.autograph import run_autograph
+from qjit_frontend.compat.jax import flags as jax_flags
 from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON
 from qjit_frontend.tracing import trainable
 from qjit_frontend.tracing.attempts import Holder, stands_for, with_known_arguments
@@ -41,7 +42,7 @@ from qjit_frontend.tracing.specialisation import specialisation
 from qjit_frontend.tracing.state import converted, is_capturing, setting
 
 Signature = tuple[Any, ...]
-"""The structure of `(args, kwargs)`, with the static values in it, and then each leaf's aval."""
+"""The structure of `(args, kwargs)`, with its static values; JAX's `Flags`; each leaf's aval."""
 
 _COMPILATIONS_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 1024  # for one function; then the oldest are dropped
@@ -89,8 +90,8 @@ class QJIT:
             if is_capturing():
                 return self._inline(args, kwargs)
             leaves, tree = self._flatten(args, kwargs)
-            executable = self._shortcuts.get((tree, *map(kind_of, leaves)))
-            if executable is None or QueuingManager.recording():
+            executable = self._shortcuts.get((tree, jax_flags(), *map(kind_of, leaves)))
+            if executable is None or QueuingManager.recording() or executable.must_be_staged():
                 return self._call_slowly(tree, leaves)
             return executable.out_tree.unflatten(executable.run(leaves))
         except Exception as error:
@@ -104,7 +105,7 @@ class QJIT:
         return _flatten(self._statics.wrap(args, kwargs) if self._statics else (args, kwargs))
 
     def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
-        direct = (tree, *map(kind_of, leaves))
+        direct = (tree, jax_flags(), *map(kind_of, leaves))
         given, tree = handles.opened(leaves, tree)
         values = [*map(getval, given)]
         leaves = arguments.readable(self.original_function, tree, values)
@@ -112,7 +113,10 @@ class QJIT:
         flags = flags_of(values, needed)
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
-        shortcut, is_boxed = (tree, *map(kind_of, leaves), *flags), any(map(isbox, given))
+        shortcut, is_boxed = (
+            (tree, jax_flags(), *map(kind_of, leaves), *flags),
+            any(map(isbox, given)),
+        )
         executable = self._shortcuts.get(shortcut)
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
@@ -125,7 +129,7 @@ class QJIT:
             if executable.known_arguments and signature not in self._executables:
                 needed = self._needed[tree] = needed | executable.known_arguments
                 flags = flags_of(values, needed)
-                shortcut = (tree, *map(kind_of, leaves), *flags)
+                shortcut = (tree, jax_flags(), *map(kind_of, leaves), *flags)
                 self._remember(self._signature_of(tree, leaves, flags), executable)
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 if executable.watch is not None:
@@ -134,7 +138,12 @@ class QJIT:
             self._shortcuts[shortcut] = executable
             if not needed and all(map(operator.is_not, direct, itertools.repeat(None))):
                 self._shortcuts[direct] = executable
-        results = pennylane.call(executable, given) if is_boxed else executable.run(leaves)
+        if is_boxed:
+            results = pennylane.call(executable, given)
+        elif executable.must_be_staged():
+            results = transforms.call(executable, leaves)
+        else:
+            results = executable.run(leaves)
         return executable.out_tree.unflatten(results)
 
     def _applies_gates(self, tree: PyTreeDef, leaves: list[Any]) -> bool:
@@ -178,11 +187,11 @@ class QJIT:
         return self._signature_of(tree, readable, flags_of(leaves))
 
     def _signature_of(self, tree: PyTreeDef, leaves: list[Any], flags: Any) -> Signature:
-        return (pennylane.with_flags(tree, flags), *map(arguments.aval_of, leaves))
+        return (pennylane.with_flags(tree, flags), jax_flags(), *map(arguments.aval_of, leaves))
 
     def _capture(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
         """With the `values` of a call, the program may come to be for those of its integers."""
-        tree, *avals = signature
+        tree, _, *avals = signature
         roots = self.original_function, *values_in(tree)
         before, watch = Snapshot(*roots, is_deep=True), Watch(self.__name__, *roots)
 

@@ -1,12 +1,13 @@
 """`qml.device("qjit.qubit")`: our simulator as a PennyLane device.
 
-Under `@qjit` it only describes the register. Without the decorator each tape is compiled, once for
-each structure, with its parameters as arguments.
+Under `@qjit` it only describes the register. Without the decorator a tape is data for the
+simulator, and is compiled only if its outcomes may steer it.
 """
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+import copy
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,78 +16,52 @@ import numpy as np
 import pennylane as qml
 from pennylane.devices import Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
-from pennylane.devices.preprocess import decompose, validate_device_wires
-from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, VarianceMP
+from pennylane.devices.preprocess import validate_device_wires, validate_measurements
+from pennylane.measurements import (
+    ExpectationMP,
+    ProbabilityMP,
+    SampleMeasurement,
+    StateMeasurement,
+    VarianceMP,
+)
+from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
 from qjit.decorator import qjit
-from qjit.gradients import jacobian
+from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.mpi.handles import ranks_for_state
-from qjit_frontend.quantum.measurements.plain_results import counts_for
-from qjit_frontend.tracing.blame import culprits
-from qjit_runtime.errors import CompileError
+from qjit_frontend.quantum.direct import running
+from qjit_frontend.quantum.direct.listing import DYNAMIC, NeedsCompiling
+from qjit_frontend.quantum.direct.varied import is_trainable, with_own_parameters
+from qjit_frontend.quantum.operators.expansion import is_users
+from qjit_frontend.tracing.source import current_line, with_line
 
-_MOST_PROGRAMS = 256
 _ADJOINT = ("adjoint", "best")
 
 
-def _measures_mid_circuit(tape: QuantumScript) -> bool:
-    return any(isinstance(op, qml.ops.MidMeasure | qml.ops.PauliMeasure) for op in tape.operations)
+@qml.transform
+def _for_adjoint(tape: QuantumScript) -> Any:
+    operations, used = [], set()
+    with qml.QueuingManager.stop_recording():
+        for op in tape.operations:
+            operations += with_own_parameters(op, used.isdisjoint(op.wires))
+            used.update(op.wires)
+    is_same = len(operations) == len(tape.operations) and all(
+        map(operator.is_, operations, tape.operations)
+    )
+    return [tape if is_same else tape.copy(operations=operations)], operator.itemgetter(0)
 
 
-class _Flat:
-    """A tape as the arrays that are its program's arguments, and a way to rebuild it of others."""
-
-    def __init__(self, tape: QuantumScript, differentiate: bool) -> None:
-        self.parts = tape.operations, tape.measurements
-        self.leaves, self.tree = jax.tree.flatten(self.parts)
-        self.varied: list[int] = []
-        if differentiate:
-            places: list[int] = []
-            start = 0
-            for op in tape.operations:
-                places += range(start, start + len(op.data))
-                start += len(jax.tree.leaves(op))
-            self.varied = [places[i] for i in tape.trainable_params]
-        arrays = [np.asarray(leaf) for leaf in self.leaves]
-        others = sorted(set(range(len(arrays))) - set(self.varied))
-        self.fixed = [i for i in others if arrays[i].dtype.kind in "fc"]
-        compiled_in = [arrays[i] for i in others if arrays[i].dtype.kind not in "fc"]
-        self.key: Hashable = None
-        """What two tapes have in common if one program serves both; None if that is not known."""
-        if _measures_mid_circuit(tape):  # such operators cannot be rebuilt, and never recur
-            self.fixed = []
-        elif all(array.dtype != object for array in compiled_in):
-            constants = ((array.shape, array.dtype, array.tobytes()) for array in compiled_in)
-            key = self.tree, tape.shots, differentiate, *self.varied, None, *self.fixed, *constants
-            with suppress(TypeError):
-                hash(key)
-                self.key = key
-
-    def arguments(self) -> tuple[list[Any], list[Any]]:
-        varied = [np.asarray(self.leaves[i], float) for i in self.varied]
-        return varied, [np.asarray(self.leaves[i]) for i in self.fixed]
-
-    def circuit(self, varied: list[Any], fixed: list[Any]) -> tuple[Any, ...]:
-        given = dict(zip(self.varied + self.fixed, varied + fixed, strict=True))
-        leaves = [given.get(i, leaf) for i, leaf in enumerate(self.leaves)]
-        with qml.QueuingManager.stop_recording():
-            operations, measurements = (
-                jax.tree.unflatten(self.tree, leaves) if given else self.parts
-            )
-        for op in operations:
-            qml.apply(op)
-        return tuple(measurements)
+def _is_exact(measurement: Any) -> bool:
+    return isinstance(measurement, StateMeasurement) or measurement.mv is not None
 
 
-def _is_trainable(op: Any) -> bool:
-    return op is not None and any(map(qml.math.requires_grad, op.data))
-
-
-def _has_plain_parameters(op: Any) -> bool:
-    """PennyLane takes one derivative for each parameter, so these must be scalars, and leaves."""
-    is_plain = [*map(id, op.data)] == [*map(id, jax.tree.leaves(op))]
-    return not _is_trainable(op) or (is_plain and not any(map(qml.math.ndim, op.data)))
+def _is_sampled(measurement: Any) -> bool:
+    """PennyLane's own functions of the state are exact, with or without shots."""
+    is_of_state = isinstance(measurement, StateMeasurement) and not isinstance(
+        measurement, SampleMeasurement
+    )
+    return not (is_of_state and is_users(type(measurement)))
 
 
 @simulator_tracking
@@ -112,17 +87,15 @@ class QjitQubit(Device):
     ) -> None:
         super().__init__(wires=wires, shots=shots)
         self.split_over = None if comm is None else ranks_for_state(comm, self.wires)
+        if isinstance(seed, str) and seed == "global":
+            seed = np.random.randint(2**31)
         is_key = isinstance(seed, jax.Array)
         self._prng_seed = seed if is_key else None  # these are the names in PennyLane's simulators
         self._rng = None if seed is None or is_key else np.random.default_rng(seed)
-        self._programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 
     @property
     def name(self) -> str:
         return "qjit.qubit"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": OrderedDict()}
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         if execution_config is None:
@@ -134,8 +107,9 @@ class QjitQubit(Device):
             return False
         kinds = (ExpectationMP, VarianceMP, ProbabilityMP)
         return circuit is None or (
-            not (circuit.shots or _measures_mid_circuit(circuit))
-            and all(isinstance(m, kinds) and not _is_trainable(m.obs) for m in circuit.measurements)
+            not (circuit.shots or any(isinstance(op, DYNAMIC) for op in circuit.operations))
+            and all(type(m) in kinds and not is_trainable(m.obs) for m in circuit.measurements)
+            and all(m.obs is not None or type(m) is ProbabilityMP for m in circuit.measurements)
         )
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
@@ -147,63 +121,65 @@ class QjitQubit(Device):
     def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
         pipeline = qml.CompilePipeline()
         pipeline.add_transform(validate_device_wires, self.wires, name=self.name)
+        pipeline.add_transform(validate_measurements, _is_exact, _is_sampled, name=self.name)
         if execution_config is not None and execution_config.gradient_method == "adjoint":
-            pipeline.add_transform(
-                decompose, _has_plain_parameters, skip_initial_state_prep=False, name=self.name
-            )
             pipeline.add_transform(qml.transforms.broadcast_expand)
+            pipeline.add_transform(_for_adjoint)
         return pipeline
 
-    def _run(self, tape: QuantumScript, config: Any, differentiate: bool) -> Any:
-        """One entry for each measurement; with `differentiate`, a list of its derivatives."""
+    def _machine(self) -> running.Machine:
+        if self._rng is None and self._prng_seed is not None:
+            self._rng = np.random.default_rng(np.asarray(jax.random.bits(self._prng_seed, (4,))))
+        comm = [int(self.split_over.handle)] if self.split_over else []
+        return running.Machine(self.wires, comm, self._rng or np.random.default_rng())
+
+    def _compiled_results(self, tape: QuantumScript, config: Any, rng: Any) -> Any:
+        def circuit() -> tuple[Any, ...]:
+            for op in tape.operations:
+                qml.apply(op)
+            return tuple(tape.measurements)
+
         options = {} if config is None else vars(config.mcm_config)
         options = {key: getattr(value, "value", value) for key, value in options.items()}
-        flat = _Flat(tape, differentiate)
+        device = copy.copy(self)
+        device.tracker, device._prng_seed, device._rng = qml.Tracker(), None, rng.spawn(1)[0]
+        found = qjit(qml.QNode(circuit, device, shots=tape.shots, **options), interface="numpy")()
+        return found if tape.shots.has_partitioned_shots else [found]
 
-        def compiled() -> Callable[..., Any]:
-            qnode = qml.QNode(flat.circuit, self, shots=tape.shots, **options)
-            return qjit(jacobian(qnode) if differentiate else qnode)
-
-        key = flat.key, *options.values()
-        program = self._programs.pop(key, None) or compiled()
+    def _result(self, tape: QuantumScript, config: Any) -> Any:
+        if tape.batch_size is not None and not any(isinstance(op, DYNAMIC) for op in tape):
+            tapes, join = qml.transforms.broadcast_expand(tape)
+            return join([self._result(row, config) for row in tapes])
+        machine = self._machine()
         try:
-            results = program(*flat.arguments())
-        except Exception as error:
-            if not (flat.fixed and (isinstance(error, CompileError) or culprits(error))):
-                raise
-            # Some operators cannot be rebuilt on tracers.
-            flat.fixed, flat.key = [], None
-            results = compiled()(*flat.arguments())
-        if flat.key is not None:
-            self._programs[key] = program
-            if len(self._programs) > _MOST_PROGRAMS:
-                self._programs.popitem(last=False)
-        return jax.tree.map(np.array, results)
+            rows = running.results(machine, tape)
+        except NeedsCompiling:
+            rows = self._compiled_results(tape, config, machine.rng)
+        rows = [
+            _squeezed([x if isinstance(x, dict | list) else np.asarray(x) for x in row])
+            for row in rows
+        ]
+        return tuple(rows) if tape.shots.has_partitioned_shots else rows[0]
 
     def execute(self, circuits: Sequence[QuantumScript], execution_config: Any = None) -> Any:
-        def of_shots(tape: QuantumScript, values: Sequence[Any]) -> Any:
-            pairs = zip(tape.measurements, values, strict=True)
-            return _squeezed(
-                [counts_for(m, *x).as_dict() if isinstance(m, CountsMP) else x for m, x in pairs]
-            )
-
-        def result(tape: QuantumScript) -> Any:
-            found = self._run(tape, execution_config, differentiate=False)
-            if tape.shots.has_partitioned_shots:
-                return tuple(of_shots(tape, part) for part in found)
-            return of_shots(tape, found)
-
-        return tuple(map(result, circuits))
+        with _in_python():
+            return tuple(self._result(tape, execution_config) for tape in circuits)
 
     def compute_derivatives(
         self, circuits: Sequence[QuantumScript], execution_config: Any = None
     ) -> Any:
-        def derivatives(tape: QuantumScript) -> Any:
-            if not tape.trainable_params:
-                return _squeezed([() for _ in tape.measurements])
-            return _squeezed([*map(_squeezed, self._run(tape, execution_config, True))])
+        with _in_python():
+            found = [running.derivatives(self._machine(), tape) for tape in circuits]
+        return tuple(_squeezed([*map(_squeezed, rows)]) for rows in found)
 
-        return tuple(map(derivatives, circuits))
+
+@contextmanager
+def _in_python() -> Iterator[None]:
+    try:
+        with own_queues(), AnnotatedQueue():  # decompositions take their plain paths under a queue
+            yield
+    except (MemoryError, ValueError) as error:
+        raise with_line(error, current_line()) from None
 
 
 def _squeezed(values: Sequence[Any]) -> Any:

@@ -27,11 +27,10 @@ class _Options(NamedTuple):
     h: float | None
     argnums: Argnums
     has_aux: bool
-    order: int = 1
 
     def derive(self, problem: Problem, kind: str, vectors: Sequence[Any] = ()) -> Any:
         if self.method == "fd":
-            return by_differences(problem, kind, vectors, self.h, self.order)
+            return by_differences(problem, kind, vectors, self.h)
         return problem.derive(kind, vectors)
 
 
@@ -174,7 +173,7 @@ def hessian(
     >>> qjit(hessian(lambda x: x[0] * x[1] ** 2))(jnp.array([1.0, 3.0])).tolist()
     [[0.0, 6.0], [6.0, 2.0]]
     """
-    options = _options(method, h, argnums)._replace(order=2)
+    options = _options(method, h, argnums)
     if fn is None:
         return functools.partial(hessian, method=method, h=h, argnums=argnums)
     twice = _derivative(_jacobian, _derivative(_jacobian, fn, options), options)

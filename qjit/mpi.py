@@ -27,7 +27,7 @@ from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import is_capturing
 from qjit_passes.ops import Mpi
-from qjit_runtime.mpi.session import abort_if_failed
+from qjit_runtime.mpi.session import abort_if_failed, start
 
 __all__ = [
     "Op",
@@ -69,6 +69,15 @@ def _as_rank(number: Any, name: str) -> Any:
     if not is_numeric(number) or jnp.shape(number) or jnp.result_type(number).kind not in "iu":
         raise refusal(f"{name} must be one integer, not {number!r}", TypeError)
     return jnp.asarray(number, jnp.int64)
+
+
+def _with_reduction(x: Any, op: Any) -> tuple[Any, Any]:
+    """MPI cannot sum booleans, and `_reduce` may see only at run time that it is to sum."""
+    if op is None or (is_handle(op) and op == start().SUM):
+        x = jax.tree.map(
+            lambda x: x + 0 if is_numeric(x) and jnp.result_type(x).kind == "b" else x, x
+        )
+    return x, as_reduction(op)
 
 
 @_staged
@@ -126,7 +135,7 @@ def allreduce(x: Any, op: Any = None, comm: Any = None) -> Any:
     >>> print(slope(3.0, MPI.SUM), slope(3.0, MPI.MAX))
     6.0 6.0
     """
-    return _reduce(x, as_reduction(op), as_communicator(comm))
+    return _reduce(*_with_reduction(x, op), as_communicator(comm))
 
 
 def reduce(x: Any, op: Any = None, root: Any = 0, comm: Any = None) -> Any:
@@ -136,7 +145,7 @@ def reduce(x: Any, op: Any = None, root: Any = 0, comm: Any = None) -> Any:
     >>> print(qjit.qjit(lambda x: qjit.mpi.reduce(x, root=0))(2.0))
     2.0
     """
-    return _reduce(x, as_reduction(op), as_communicator(comm), root)
+    return _reduce(*_with_reduction(x, op), as_communicator(comm), root)
 
 
 def bcast(x: Any, root: Any = 0, comm: Any = None) -> Any:

@@ -14,7 +14,7 @@ from qjit_frontend import (  # noqa: F401  (their rules)
     quantum,
     randomness,
 )
-from qjit_frontend.compat.jax import is_being_traced
+from qjit_frontend.compat.jax import is_being_traced, lenient_promotion
 from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.lowering.engine import Scope, Translation, type_of
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
@@ -43,7 +43,7 @@ class Captured:
 def translate(function: Function, **options: bool) -> Translation:
     """A new module whose entry is `function`. The options are those of a `Translation`."""
     translation = Translation(**options)  # type: ignore[arg-type]
-    with capturing(), own_queues():
+    with capturing(), own_queues(), lenient_promotion():
         translation.functions.build(
             function.name,
             [type_of(aval) for aval in function.in_avals],

@@ -111,9 +111,11 @@ def leaf_names(function: Callable[..., Any], tree: PyTreeDef) -> list[str]:
 
 
 def difference(function: Callable[..., Any], old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
-    """What tells two signatures apart. Each is a structure followed by its leaves' types."""
+    """What tells two signatures apart. Each is a structure, JAX's flags and the leaves' types."""
+    if old[1] != new[1]:
+        return "JAX's configuration changed"
     if old[0] == new[0]:
-        changes = zip(leaf_names(function, new[0]), old[1:], new[1:], strict=True)
+        changes = zip(leaf_names(function, new[0]), old[2:], new[2:], strict=True)
         name, before, after = next(change for change in changes if change[1] != change[2])
         return f"the argument {name} changed from {_describe(before)} to {_describe(after)}"
     earlier = dict(_arguments(function, old[0]))

@@ -16,6 +16,7 @@ from pennylane.devices import Device
 from pennylane.measurements import Shots
 
 from qjit.options import Options
+from qjit_frontend.tracing.functions import signature_of
 from qjit_frontend.tracing.source import refusal
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -131,7 +132,7 @@ def values_in(tree: PyTreeDef) -> Iterator[Any]:
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(signature_of(function).parameters.values())
     except (TypeError, ValueError):  # some built-in callables have no signature
         return None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -17,10 +18,17 @@ from qjit.calling.arguments import aval_of, readable_leaf
 from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling
 from qjit_frontend.classical import vmap
+from qjit_frontend.compat.jax import (
+    ordered_effect,
+    varying_alike,
+    varying_as,
+)
 from qjit_frontend.derivatives.primitive import derivative_p, inexact_positions, tangent_p
 from qjit_frontend.lowering.engine import rule
 from qjit_frontend.tracing.functions import Function
+from qjit_frontend.tracing.source import refusal
 from qjit_runtime import core
+from qjit_runtime.mpi import session
 
 _TARGET = "qjit_program"
 
@@ -47,7 +55,7 @@ class _Derivative(NamedTuple):
 def call(executable: Executable, leaves: Sequence[Any], tangent: Any = None) -> list[Any]:
     """The flat results for leaves that JAX may be tracing."""
     with jax.enable_x64(True):
-        return program_p.bind(*leaves, executable=executable, tangent=tangent)
+        return program_p.bind(*varying_alike(leaves), executable=executable, tangent=tangent)
 
 
 def _derived(
@@ -83,8 +91,11 @@ def run(*leaves: Any, executable: Executable, tangent: Any = None) -> list[Any]:
 
 
 @program_p.def_effectful_abstract_eval
-def _type(*_: Any, executable: Executable, tangent: Any) -> tuple[list[Any], Any]:
-    return executable.function.out_avals, executable.function.jaxpr.effects
+def _type(*avals: Any, executable: Executable, tangent: Any) -> tuple[list[Any], Any]:
+    effects = set(executable.function.jaxpr.effects)
+    if executable.communicates:  # all ranks must make their calls in one order
+        effects.add(ordered_effect())
+    return [varying_as(aval, avals) for aval in executable.function.out_avals], effects
 
 
 @rule(program_p.name)
@@ -102,7 +113,19 @@ def _ffi_lowering() -> Callable[..., Any]:
     return jax.ffi.ffi_lowering(_TARGET, has_side_effect=True)
 
 
+def _on_host(*leaves: Any, executable: Executable, tangent: Any) -> Any:
+    """For a program of XLA's that runs on an accelerator, or whose arrays are sharded."""
+    types, effects = _type(executable=executable, tangent=tangent)
+    if ordered_effect() in effects:
+        raise refusal("MPI and ordered prints under jax.jit need a single CPU device")
+    return io_callback(functools.partial(run, executable=executable), types, *leaves)
+
+
 def _lower(ctx: Any, *operands: Any, executable: Executable, tangent: Any) -> Any:
+    if getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+        return mlir.lower_fun(_on_host)(ctx, *operands, executable=executable, tangent=tangent)
+    if executable.communicates:
+        session.require_threads()
     binding = _compiled(executable).program.binding
     ctx.module_context.add_keepalive(binding)
     # Each ordered effect, such as that of an ordered print, threads a token through the call.
@@ -118,13 +141,14 @@ def _jvp(primals: Any, tangents: Any, *, executable: Executable, tangent: Any) -
     function = executable.function
     wrt = tuple(i for i in inexact_positions(function.in_avals) if type(tangents[i]) is not ad.Zero)
     derivative = _Derivative(function, wrt, inexact_positions(function.out_avals) if wrt else ())
-    changes = [ad.Zero(aval.to_tangent_aval()) for aval in function.out_avals]
+    results = call(executable, primals, tangent)
+    changes = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if derivative.of:
         leaves = [*primals, *(tangents[i] for i in wrt)]
         linear = _derived(executable, ("jvp", wrt), derivative.tangents, leaves)
         for i, change in zip(derivative.of, call(linear, leaves, derivative), strict=True):
             changes[i] = change
-    return call(executable, primals, tangent), changes
+    return results, changes
 
 
 def _transpose(cotangents: Any, *operands: Any, executable: Executable, tangent: Any) -> list[Any]:
@@ -154,6 +178,7 @@ def _batch(operands: Any, axes: Any, *, executable: Executable, tangent: Any) ->
     return results, [0] * len(results)
 
 
+mlir.register_lowering(program_p, mlir.lower_fun(_on_host))
 mlir.register_lowering(program_p, _lower, platform="cpu")
 ad.primitive_jvps[program_p] = _jvp
 ad.primitive_transposes[program_p] = _transpose

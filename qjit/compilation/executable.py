@@ -1,12 +1,15 @@
 """One function, compiled for one signature."""
 
 import operator
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from qjit.calling.results import wrapper
@@ -16,8 +19,11 @@ from qjit.compilation.guards import compiling
 from qjit.compilation.stages import Recorder, Stage
 from qjit.options import Options
 from qjit_frontend.capture import capture, translate
+from qjit_frontend.compat.jax import Flags, flags, held_weakly, is_eager
 from qjit_frontend.lowering.engine import stored_dtype, to_stored
 from qjit_frontend.quantum.operators.seeding import seeded
+from qjit_frontend.tracing.source import refusal
+from qjit_passes.ops import Quantum
 from qjit_passes.pipeline import Lowered
 from qjit_runtime.program import Program, Spec
 
@@ -26,6 +32,7 @@ def _spec(aval: Any) -> Spec:
     return Spec(tuple(aval.shape), stored_dtype(aval))
 
 
+@held_weakly
 class Executable:
     """Captures a function of flat arguments. It can be called once it has been given its code,
     by `compile` or, with `lower` run elsewhere, by `finish`."""
@@ -62,6 +69,12 @@ class Executable:
         self.derived: dict[Any, Executable] = {}
         """The programs that JAX's transformations have made of this one."""
         self._converts = any(stored_dtype(aval) != aval.dtype for aval in self.function.in_avals)
+        self._flags = Flags(*flags())
+        self._has_effects = bool(self.function.jaxpr.effects or self.callbacks)
+        self.communicates = "mpi4py.MPI" in sys.modules and any(
+            op.name.startswith("mpi.") or (op.name == Quantum.ALLOC and op.operands)
+            for op in captured.module.walk()
+        )
 
     def __repr__(self) -> str:
         return self.name
@@ -103,10 +116,16 @@ class Executable:
         results = [_spec(aval) for aval in self.function.out_avals]
         self.program = Program(*lowered, results, self.callbacks, self.options.seed, self._stream)
 
+    def must_be_staged(self) -> bool:
+        """Run now, within `lax.scan` or `jax.jit`, it would leave the same shots for every step."""
+        return self._has_effects and not is_eager()
+
     def run(self, leaves: Sequence[Any]) -> list[Any]:
         """The flat results for readable leaves of the right types."""
         if self.watch is not None:
             self.watch.check()
+        if self.communicates:
+            jax.effects_barrier()  # a call under `jax.jit` may not have sent its messages yet
         if self._converts:
             leaves = list(map(to_stored, leaves, self.function.in_avals))
         if self.callbacks:
@@ -114,7 +133,14 @@ class Executable:
                 results = self.program(*leaves)
         else:
             results = self.program(*leaves)
+        if self._flags.debug_nans or self._flags.debug_infs:
+            self._check_finite(results)
         return list(map(operator.call, self._wrappers, results))
+
+    def _check_finite(self, results: Sequence[np.ndarray]) -> None:
+        for word, is_bad in (("nan", np.isnan), ("inf", np.isinf)):
+            if getattr(self._flags, f"debug_{word}s") and any(is_bad(x).any() for x in results):
+                raise refusal(f"A result of '{self.name}' has the value {word}", FloatingPointError)
 
     def new_module(self) -> ModuleOp:
         """The `capture` stage once more, without running the user's function again."""

@@ -13,6 +13,7 @@ import qjit_frontend
 import qjit_passes
 import qjit_runtime
 from qjit.collector import collector_paused
+from qjit.compilation.interrupts import guarded_signals
 from qjit_frontend import capture
 from qjit_frontend.tracing.source import (
     current_line,
@@ -59,7 +60,7 @@ def _is_internal(error: Exception) -> bool:
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
     try:
-        with collector_paused:
+        with guarded_signals(), collector_paused:
             yield
     except RecursionError as error:
         message = (

@@ -1,5 +1,6 @@
 """Writes a tape as OpenQASM 3, with the gates of `stdgates.inc` and the language's modifiers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,19 +49,22 @@ def _statements(op: Any) -> Iterator[_Statement]:
 
 def _to_common_basis(measurements: Sequence[Any]) -> list[Any] | None:
     """The gates after which all the observables are diagonal, if they have such a basis."""
-    observables = [m.obs for m in measurements if m.obs is not None]
-    if len(measurements) == len(observables) == 1 and observables[0].pauli_rep is None:
-        return observables[0].diagonalizing_gates()
-    if any(observable.pauli_rep is None for observable in observables):
+    bases: dict[Any, set[Any]] = defaultdict(set)  # for each wire, Pauli letters or observables
+    rotations: dict[Any, list[Any]] = {}
+    for observable in (m.obs for m in measurements if m.obs is not None):
+        if observable.pauli_rep is not None:
+            for wire, letter in (item for word in observable.pauli_rep for item in word.items()):
+                bases[wire].add(letter)
+                rotations[wire, letter] = getattr(qml, letter)(wire).diagonalizing_gates()
+            continue
+        gates = rotations[observable] = observable.diagonalizing_gates()
+        for wire in observable.wires:
+            bases[wire].add(observable if any(wire in gate.wires for gate in gates) else "Z")
+    for wire in [w for m in measurements if m.obs is None for w in m.wires or bases]:
+        bases[wire].add("Z")
+    if any(len(needed) > 1 for needed in bases.values()):
         return None
-    needed = {item for o in observables for word in o.pauli_rep for item in word.items()}
-    letters = dict(needed)
-    plain = [m.wires or letters for m in measurements if m.obs is None]
-    if len(letters) < len(needed) or any(letters.get(w, "Z") != "Z" for ws in plain for w in ws):
-        return None
-    wires = Wires.all_wires([observable.wires for observable in observables])
-    paulis = [getattr(qml, letters[wire])(wire) for wire in wires if wire in letters]
-    return [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
+    return [gate for gates in rotations.values() for gate in gates]
 
 
 def write(

@@ -4,14 +4,12 @@ import ctypes
 import functools
 import os
 import threading
-from pathlib import Path
 from typing import Any
 
-from qjit_runtime import core
+from qjit_runtime import cgroups, core
 from qjit_runtime.core.context import Process
 
 _QUARANTINE_BYTES = 2**26
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class _Settings(ctypes.Structure):
@@ -20,14 +18,8 @@ class _Settings(ctypes.Structure):
 
 @functools.cache
 def memory_limit() -> int:
-    """The bytes of memory that this machine, or the container on it, has."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for file in _CGROUP_LIMITS:
-        try:
-            limits.append(int(Path(file).read_text()))
-        except (OSError, ValueError):  # there is none, or it is "max"
-            continue
-    return min(limits)
+    """The bytes of memory that this machine, or the process's control group, has."""
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroups.memory_limits()])
 
 
 def _identify(settings: Any) -> None:

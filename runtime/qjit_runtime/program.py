@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import string
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from qjit_runtime.core import calls, failure
 from qjit_runtime.core.allocator import ALIGNMENT
 from qjit_runtime.core.context import MESSAGE_NUMBERS
 from qjit_runtime.errors import Site
+from qjit_runtime.sizes import readable
 
 _ENTRY, _CONSTANTS = "qjit_main", "qjit_constants"
 _ALIGNED_FROM_BYTES = 2**14  # below this, aligning an array costs more than copying it
@@ -85,12 +87,17 @@ def _server(callbacks: Sequence[Callback]) -> Callable[[bytes], None]:
     return serve
 
 
+class _Message(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return readable(value) if format_spec == "size" else format(value, format_spec)
+
+
 def _exception(sites: Sequence[Site], packed: bytes) -> Exception:
     """What a `core.context.Failure` stands for."""
     kind, site, message, floats = struct.unpack_from("4q", packed)
     layout = "".join("d" if floats >> i & 1 else "q" for i in range(MESSAGE_NUMBERS))
     numbers = struct.unpack(layout, packed[-8 * MESSAGE_NUMBERS :])
-    parts = [ctypes.string_at(message).decode().format(*numbers)]
+    parts = [_Message().format(ctypes.string_at(message).decode(), *numbers)]
     if 0 <= site < len(sites):
         what, file, line = sites[site]
         parts[:0] = [file and f"{file}:{line}", what]
@@ -174,6 +181,11 @@ class Program:
         stream: Stream | None = None,
     ) -> None:
         self.sites = sites
+        if (needed := sum(spec.size for spec in results)) > process.memory_limit():
+            most = readable(process.memory_limit())
+            raise MemoryError(
+                f"The results need {readable(needed)} of memory, and there are {most}"
+            )
         self._allocators = [_allocator(spec) for spec in results]
         fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
         serve, describe = _server(callbacks), functools.partial(_describe, sites)

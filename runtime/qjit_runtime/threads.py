@@ -10,7 +10,10 @@ import ctypes
 import os
 from collections.abc import Callable
 
+from qjit_runtime import cgroups, core
 from qjit_runtime.core import libc
+from qjit_runtime.core.context import Context, arithmetic
+from qjit_runtime.core.failure import NO_SITE, fail
 from qjit_runtime.kernel import (
     NULL,
     Library,
@@ -27,6 +30,8 @@ from qjit_runtime.kernel import (
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_THREADS = 256
+MOST_ARGUMENTS = 32
+_LARGE_STACK = 2**24
 _SPINS = 2000  # of 10 to 40 ns each
 _OPAQUE_WORDS = 16  # more than any platform's mutex or condition variable
 
@@ -119,6 +124,7 @@ def _take_items(pool: _Pool) -> None:
 
 @kernel
 def _work(unused: Ptr) -> Ptr:
+    libc.fesetenv(arithmetic)  # a thread inherits its maker's, which may be XLA's
     while True:
         _pool[0].unclaimed.wait()
         _take_items(_pool[0])
@@ -154,6 +160,36 @@ def qjit_parallel_for(task: Task, data: Ptr, count: int) -> None:
     k.atomic_store(pool.busy, 0)
 
 
+_WORDS = [int] * MOST_ARGUMENTS
+
+
+@kernel
+def _call_routine(data: Ptr) -> Ptr:
+    words = k.cast(Ptr[int], data)
+    routine = k.cast(Callable[_WORDS, None], k.cast(Ptr, words[0]))  # type: ignore[arg-type]
+    routine(*[words[1 + i] for i in k.unroll(MOST_ARGUMENTS)])
+    return NULL
+
+
+@export
+def qjit_parallel_routine(ctx: Context, words: Ptr) -> None:
+    """Calls a library's threaded routine, which may need megabytes of its caller's stack.
+
+    `words` has its address and then its arguments. C lets a function be given too many.
+    """
+    if ctx.on_main_thread:
+        _call_routine(words)
+        return
+    options, handle = k.stack(int, _OPAQUE_WORDS), k.stack(int)
+    libc.pthread_attr_init(options)
+    libc.pthread_attr_setstacksize(options, _LARGE_STACK)
+    code = libc.pthread_create(handle, options, _call_routine, words)
+    libc.pthread_attr_destroy(options)
+    if code:
+        fail(ctx, MemoryError, NO_SITE, "no thread can be started for LAPACK")
+    libc.pthread_join(handle[0], NULL)
+
+
 @export
 def qjit_forget_workers() -> None:
     """A forked child has none, and may have copied a lock that one of them held."""
@@ -165,7 +201,8 @@ def configured_threads() -> int:
     setting = os.environ.get("QJIT_NUM_THREADS", "").strip()
     if not setting:
         affinity = getattr(os, "sched_getaffinity", None)
-        return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MOST_THREADS)
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        return min(cores, MOST_THREADS, *cgroups.cpu_limits())
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"QJIT_NUM_THREADS must be a positive integer, not {setting!r}")
     return min(int(setting), MOST_THREADS)
@@ -176,4 +213,4 @@ def _prepare(addresses: dict[str, int]) -> None:
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(addresses["qjit_forget_workers"]))
 
 
-LIBRARY = Library(__name__, prepare=_prepare)
+LIBRARY = Library(__name__, [core.LIBRARY], prepare=_prepare)

@@ -20,7 +20,10 @@ def test_for_loop_counts_as_range_does():
     compiled = qjit.qjit(digits)
     for bounds in itertools.product([-4, 0, 7], [-5, 0, 7], [-3, -1, 1, 2, 100]):
         assert compiled(*bounds) == digits(*bounds)
-    assert qjit.qjit(lambda *bounds: digits(*bounds)[1])(-(2**62), 2**62, 2**62) == 2
+    count = qjit.qjit(lambda *bounds: qjit.for_loop(*bounds)(lambda i, k: k + 1)(0))
+    assert count(-(2**62), 2**62, 2**62) == 2
+    assert count(np.uint64(2**63 - 1), np.uint64(2**63 + 3), 1) == 4
+    assert count(np.uint64(2), -1, -1) == 3
     assert qjit.qjit(lambda n: digits(n, 1, -2))(np.uint8(50)) == digits(50, 1, -2)
     with pytest.raises(RuntimeError, match=r"test_control_flow.py:\d+: .*more than 64 bits"):
         compiled(200, 1, -2)

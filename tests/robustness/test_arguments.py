@@ -79,7 +79,7 @@ def test_random_keys_pass_in_and_out():
     ("args", "kwargs", "message"),
     [
         ((1.0, object()), {}, "'mode' at position 1 of 'f' is a object"),
-        (({"a": [1.0, iter([])]},), {}, r"'x\['a'\]\[1\]' at position 0 of 'f' is a list_iterator"),
+        (({"a": [1.0, object()]},), {}, r"'x\['a'\]\[1\]' at position 0 of 'f' is a object"),
         ((1.0,), {"mode": bytearray()}, "'mode' of 'f' is a bytearray"),
         ((1.0, 2.0, object()), {}, "at position 2 of 'f' is a object"),
         ((np.array(["a"]),), {}, "is an array of <U1"),

@@ -78,7 +78,7 @@ def test_shifted_circuits_take_shots_of_their_own():
 
 def walk(native, sim, shots, body):
     """Each branch's weight and what `body` gives on it."""
-    native.split(sim, shots)
+    native.split(sim, shots, 0)
     leaves = []
     while True:
         result = body()

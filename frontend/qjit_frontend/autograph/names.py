@@ -31,7 +31,7 @@ def bound(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.arg):
             names.add(node.arg)
-        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
             names.add(name)  # a def, a class, an except clause or a pattern
     return names
 

@@ -20,7 +20,7 @@ from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.lowering.engine import Equation, Scope, rule
 from qjit_frontend.lowering.host import call_for
-from qjit_frontend.tracing.functions import Function, name_of, trace
+from qjit_frontend.tracing.functions import Function, name_of, signature_of, trace
 from qjit_frontend.tracing.numbers import checked_p
 from qjit_frontend.tracing.source import current_line, refusal
 from qjit_frontend.tracing.state import capturing, is_capturing
@@ -92,7 +92,7 @@ class PureCallback:
             message = f"The callback '{name_of(self._function)}' needs a `{missing}` rule too"
             raise refusal(message, DifferentiableCompileError)
         if kwargs:
-            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound = signature_of(self._function).bind(*args, **kwargs)
             args, kwargs = bound.args, bound.kwargs
 
         def gradients(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
@@ -121,7 +121,8 @@ def pure_callback(callback_fn: Callable[..., Any], result_type: Any = None) -> P
     24.0
     """
     if result_type is None and (inspect.isfunction(callback_fn) or inspect.ismethod(callback_fn)):
-        result_type = callback_fn.__annotations__.get("return")
+        result_type = signature_of(callback_fn).return_annotation
+        result_type = None if result_type is inspect.Signature.empty else result_type
         if isinstance(result_type, str):
             result_type = eval(result_type, inspect.unwrap(callback_fn).__globals__)
     if result_type is None:

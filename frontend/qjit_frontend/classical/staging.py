@@ -6,7 +6,8 @@ state is one pytree.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,13 +18,23 @@ from jax.core import ShapedArray
 
 from qjit_frontend.classical.regions import branch_p, for_loop_p, while_loop_p
 from qjit_frontend.classical.values import freeze, layout_of, promoted, thaw, truth
+from qjit_frontend.compat.jax import weakly_typed
 from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.tracing import trainable
 from qjit_frontend.tracing.attempts import Loop, holders, need_python, stands_for
 from qjit_frontend.tracing.blame import decided_by
 from qjit_frontend.tracing.functions import Traced, trace, with_inner_equations
-from qjit_frontend.tracing.numbers import ANY, Range, as_number, checks_made, joined, range_of
-from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.numbers import (
+    ANY,
+    Range,
+    as_number,
+    checked,
+    checks_made,
+    joined,
+    range_of,
+)
+from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.state import setting
 
 _INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
 _MOST_ITERATIONS = 2**40
@@ -71,6 +82,29 @@ def _cost(traced: Traced, inputs: Sequence[Any]) -> float:
     return cost
 
 
+@dataclass
+class _Settled:
+    """The types at which a loop arrived, and those within it.
+
+    When a body is traced again its types have only grown, so an inner loop may start from these.
+    Otherwise a nest of sums that start from 0 would be traced twice as often at each level.
+    """
+
+    key: Any = None
+    avals: Sequence[Any] = ()
+    inner: list["_Settled"] = field(default_factory=list)
+    position: int = 0
+
+    def next_inner(self, key: Any) -> "_Settled":
+        if [each.key for each in self.inner[self.position : self.position + 1]] != [key]:
+            self.inner[self.position :] = [_Settled(key)]
+        self.position += 1
+        return self.inner[self.position - 1]
+
+
+_AROUND: ContextVar[_Settled | None] = ContextVar("around", default=None)
+
+
 def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body, list[Any]]:
     """Traces `body(state)`, or with bounds `body(index, state)`, widening the state's types until
     they hold what it returns. Also gives the tracers that stood for the state.
@@ -99,9 +133,15 @@ def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body
     def describe(leaf: int) -> str:
         return f"The value {layout_of(structure).path(leaf)} that a loop carries".replace("  ", " ")
 
+    key = current_line(), structure, [aval.shape for aval in avals]
+    settled = (_AROUND.get() or _Settled()).next_inner(key)
+    for leaf, earlier in enumerate(settled.avals):
+        if earlier.dtype != avals[leaf].dtype:
+            avals[leaf] = promoted((avals[leaf], earlier), partial(describe, leaf))
     while True:
-        checks = checks_made()
-        traced = trace(flat, [*leading, *avals], "body")
+        checks, settled.position = checks_made(), 0
+        with setting(_AROUND, settled):
+            traced = trace(flat, [*leading, *avals], "body")
         if traced.out_tree != structure:
             given, returned = layout_of(structure), layout_of(traced.out_tree)
             raise refusal(f"A loop's body takes {given} but returns {returned}", TypeError)
@@ -117,6 +157,7 @@ def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body
         ):
             break
         avals = wider
+    settled.avals = wider
     carried = inputs[len(leading) :]
     for value, following in zip(carried, outputs, strict=True):
         stands_for(value, loop.holder, following)
@@ -135,6 +176,26 @@ def as_bound(value: Any) -> Any:
     return value if aval.dtype == _INDEX.dtype else lax.convert_element_type(value, _INDEX.dtype)
 
 
+def _may_exceed_signed(bound: Any) -> bool:
+    is_large = isinstance(bound, jax.core.Tracer) or np.any(bound >= 2**63)
+    return is_large and getattr(bound, "dtype", None) == np.uint64
+
+
+def _stage_from_zero(bounds: Sequence[Any], body: Any, state: Any, code: Any) -> Any:
+    """Only the distance between such bounds need fit, unless the body uses its index."""
+    start, stop, step = (jax.numpy.asarray(as_bound(bound)) for bound in bounds)
+    first, last = (jax.numpy.asarray(bound, float) for bound in bounds[:2])
+    fault = "a loop's index needs more than 64 bits"
+    span = checked(stop - start, abs(last - first) < 2.0**63, bounds, fault)
+
+    def shifted(offset: Any, state: Any) -> Any:
+        index = weakly_typed(start + offset, int)
+        fits = (index < 0) == (first + offset < 0)
+        return body(as_number(checked(index, fits, bounds, fault)), state)
+
+    return stage_for((0, span, step), shifted, state, code=(body, code))
+
+
 def stage_for(
     bounds: Sequence[Any],
     body: Callable[[Any, Any], Any],
@@ -149,6 +210,8 @@ def stage_for(
     """
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
+    if not whole and any(map(_may_exceed_signed, bounds[:2])):
+        return _stage_from_zero(bounds, body, state, code)
     known, bounds = whole or bounds, [as_bound(bound) for bound in bounds]
     loop = Loop(known, body, state, code)
     with decided_by(known), loop.staging():

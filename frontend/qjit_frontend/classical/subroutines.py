@@ -14,7 +14,7 @@ from qjit_frontend import quantum
 from qjit_frontend.classical.regions import call
 from qjit_frontend.classical.values import freeze, thaw, without_gates
 from qjit_frontend.quantum.capture.recorder import active_recorder
-from qjit_frontend.tracing.functions import name_of, trace
+from qjit_frontend.tracing.functions import name_of, signature_of, trace
 from qjit_frontend.tracing.numbers import as_arguments
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import capture_cache, converted
@@ -23,7 +23,7 @@ from qjit_frontend.tracing.state import capture_cache, converted
 def _static_names(
     function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
 ) -> set[str]:
-    parameters = list(inspect.signature(function).parameters)
+    parameters = list(signature_of(function).parameters)
     chosen = {names} if isinstance(names, str) else set(names)
     for number in [numbers] if isinstance(numbers, int) else numbers:
         if not -len(parameters) <= number < len(parameters):
@@ -98,7 +98,7 @@ def subroutine(
             static_argnames=static_argnames,
             inline=inline,
         )
-    signature = inspect.signature(fn)
+    signature = signature_of(fn)
     static = _static_names(fn, static_argnums, static_argnames)
     cells = _read_only_cells(fn)
 

@@ -2,21 +2,26 @@
 
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.extend.core
 import numpy as np
-from jax.core import ShapedArray
+from jax.core import ShapedArray, Tracer
 from jax.interpreters.partial_eval import DynamicJaxprTracer
 from jaxlib import xla_client
 
 StagedTracer = DynamicJaxprTracer
 """A tracer that stands for a variable of a jaxpr, unlike those of `jax.vmap` and `jax.grad`."""
+
+
+T = TypeVar("T")
+_CORE = importlib.import_module("jax._src.core")
 
 
 def use_double_precision() -> None:
@@ -104,6 +109,71 @@ def new_effect(name: str) -> Any:
     return type(f"{name}Effect", (type(effect()),), {"__repr__": lambda _: name})()
 
 
+@cache
+def ordered_effect() -> Any:
+    """One by which JAX runs programs in the order of their calls."""
+    (found,) = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None, ordered=True))().effects
+    return found
+
+
+def held_weakly(kind: type[T]) -> type[T]:
+    """JAX remembers the parameters of each equation. Those of this class must not live on there."""
+    importlib.import_module("jax._src.util").weakref_cache_key_types.add(kind)
+    return kind
+
+
+def is_eager() -> bool:
+    """Whether JAX is transforming nothing, so that a primitive would run at once."""
+    return jax.extend.core.find_top_trace(()) is _CORE.eval_trace
+
+
+class Flags(NamedTuple):
+    """Those of JAX's settings that change a program."""
+
+    debug_nans: bool
+    debug_infs: bool
+    threefry_partitionable: bool
+    default_prng_impl: str
+    random_seed_offset: int
+    numpy_rank_promotion: str
+    numpy_dtype_promotion: str
+
+
+_FLAGS = [getattr(importlib.import_module("jax._src.config"), name) for name in Flags._fields]
+_value = operator.attrgetter("value")
+
+
+def flags() -> tuple[Any, ...]:
+    """The fields of `Flags`, as this thread sees them now."""
+    return tuple(map(_value, _FLAGS))
+
+
+@contextmanager
+def lenient_promotion() -> Iterator[None]:
+    """For our own code, of which the user's stricter settings say nothing."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def varying_alike(values: Sequence[Any]) -> Sequence[Any]:
+    """Under `shard_map` a type says over which axes a value varies. The transpose of making them
+    agree is the sum of a gradient over the devices."""
+    axes = [jax.typeof(x).manual_axis_type.varying if isinstance(x, Tracer) else () for x in values]
+    union = frozenset().union(*axes)
+    return [
+        jax.lax.pcast(x, tuple(missing), to="varying") if (missing := union.difference(own)) else x
+        for x, own in zip(values, axes, strict=True)
+    ]
+
+
+def varying_as(aval: Any, operands: Sequence[Any]) -> Any:
+    for model in operands[:1]:
+        if model.manual_axis_type.varying:
+            sharding = jax.NamedSharding(model.sharding.mesh, jax.P())
+            return aval.update(manual_axis_type=model.manual_axis_type, sharding=sharding)
+    return aval
+
+
 def variable_of(tracer: Any) -> Any:
     """The jaxpr variable that a tracer stands for, which outlives its trace."""
     return getattr(tracer, "val", tracer)
@@ -178,7 +248,15 @@ def _placement() -> tuple[Any, list[Any]]:
 
 def _directly(aval: ShapedArray) -> Callable[[np.ndarray], Any]:
     put, (sharding, devices) = xla_client.batched_device_put, _placement()
-    return lambda array: put(aval, sharding, [array], devices, False, enable_x64=True)
+
+    def make(array: np.ndarray) -> Any:
+        try:
+            return put(aval, sharding, [array], devices, False, enable_x64=True)
+        except jax.errors.JaxRuntimeError:  # `jax_transfer_guard`, though nothing is transferred
+            with jax.transfer_guard("allow"):
+                return put(aval, sharding, [array], devices, False, enable_x64=True)
+
+    return make
 
 
 @functools.cache

@@ -1,18 +1,59 @@
 """`method="fd"`: forward differences, for functions that have no derivative rules."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
 
 from qjit_frontend.classical.staging import stage_for
 from qjit_frontend.derivatives.problem import Problem
-from qjit_frontend.tracing.functions import COUPLES_RANKS
+from qjit_frontend.lowering.engine import Equation, Scope, rule
+from qjit_frontend.tracing.functions import COUPLES_RANKS, live_equations
+from qjit_passes.ir.builder import Values
 
-# For a first and a second derivative: near the square and the cube root of the rounding error,
-# which balance it against the truncation error.
-_STEPS = {np.dtype(np.float64): (1e-7, 1e-5), np.dtype(np.float32): (3e-4, 5e-3)}
+# By the order of the derivative: near the square, cube and fourth root of the rounding error, which
+# balance it against the truncation error.
+_STEPS = {np.dtype(np.float64): (1e-7, 1e-5, 2e-4), np.dtype(np.float32): (3e-4, 5e-3)}
+
+
+@dataclass(eq=False)
+class _Step:
+    """One of our choosing. It is settled late, since differences around this one need it larger."""
+
+    size: float
+    order: int
+
+
+_step_p = Primitive("step")
+_step_p.def_impl(lambda step: step.size)
+_step_p.def_abstract_eval(lambda step: jax.typeof(0.0))
+
+
+@rule("step")
+def _step(scope: Scope, equation: Equation) -> Values:
+    return scope.inline(lambda: equation.params["step"].size, [], [])
+
+
+def _default_step(problem: Problem) -> Any:
+    found = [step.params for step in live_equations(problem.jaxpr)]
+    inner = [params["step"] for params in found if isinstance(params.get("step"), _Step)]
+    in_qnode = any(
+        getattr(params.get("settings"), "method", "") == "finite-diff" for params in found
+    )
+    order = 1 + max([in_qnode, *(step.order for step in inner)])
+    tables = [_STEPS[np.finfo(aval.dtype).dtype] for aval in problem.in_avals + problem.out_avals]
+    if any(order > len(table) for table in tables):
+        raise problem.refusal(
+            f"would lose all digits in differences of order {order}; use method='auto'"
+        )
+    size = max((table[order - 1] for table in tables), default=1.0)
+    for step in inner:
+        step.size = max(step.size, size)
+    return _step_p.bind(step=_Step(size, order))
 
 
 def _slopes(problem: Problem, results: Sequence[Any], moved: Sequence[Any], h: float) -> list[Any]:
@@ -38,16 +79,17 @@ def _columns(problem: Problem, results: Sequence[Any], which: int, h: float) -> 
 
 
 def by_differences(
-    problem: Problem, kind: str, vectors: Sequence[Any], h: float | None, order: int
+    problem: Problem, kind: str, vectors: Sequence[Any], h: Any
 ) -> tuple[list[Any], list[Any]]:
-    """As `Problem.derive`. `order` counts the differences that are nested, this one included."""
+    """As `Problem.derive`."""
     if any(aval.dtype.kind == "c" for aval in problem.in_avals):
         raise problem.refusal("has a complex argument, which needs method='auto'")
-    if COUPLES_RANKS in problem.effects and kind != "jvp":  # all ranks would take each step at once
+    if (
+        COUPLES_RANKS in problem.jaxpr.effects and kind != "jvp"
+    ):  # all ranks would take each step at once
         raise problem.refusal("communicates with other ranks, which needs method='auto'")
     if h is None:
-        precisions = [np.finfo(aval.dtype).dtype for aval in problem.in_avals + problem.out_avals]
-        h = max((_STEPS[dtype][order - 1] for dtype in precisions), default=1.0)
+        h = _default_step(problem)
     results = problem.evaluate(problem.inputs)
     if kind == "jvp":
         moved = [x + h * t for x, t in zip(problem.inputs, vectors, strict=True)]

@@ -88,8 +88,8 @@ class Problem:
                 )
 
     @property
-    def effects(self) -> Any:
-        return self._traced.function.jaxpr.effects
+    def jaxpr(self) -> Any:
+        return self._traced.function.jaxpr
 
     def refusal(self, predicate: str) -> Exception:
         return refusal(f"'{self.name}' {predicate}", DifferentiableCompileError)

@@ -14,7 +14,7 @@ import numpy as np
 from qjit_frontend.classical.values import Static
 from qjit_frontend.mpi.primitives import Communicator
 from qjit_frontend.tracing.source import refusal
-from qjit_runtime.mpi.session import start
+from qjit_runtime.mpi.session import handle_of, start
 
 
 @jax.tree_util.register_dataclass
@@ -82,7 +82,7 @@ def as_communicator(comm: Any) -> Communicator:
     if not isinstance(comm, mpi.Comm) or comm.Is_inter():
         message = f"comm must be an intracommunicator of mpi4py's, not a {type(comm).__name__}"
         raise refusal(message, TypeError)
-    return Communicator(np.int64(comm.py2f()), comm.size)
+    return Communicator(np.int64(handle_of(comm)), comm.size)
 
 
 def ranks_for_state(comm: Any, wires: Sized | None) -> Communicator | None:

@@ -68,6 +68,20 @@ def _handle(name: str) -> int:
     return int(as_reduction(getattr(start(), name)).handle)
 
 
+def _keeping_nan(x: Any, comm: Communicator, root: tuple[Any, ...], reduction: Any) -> Any:
+    """What a library's maximum makes of a NaN depends on the order, so the ranks would disagree."""
+    result = _by_library(x, comm, root, reduction)
+
+    def mended() -> Any:
+        flags = _by_library(jnp.isnan(x).astype(np.uint8), comm, root, np.int64(_handle("MAX")))
+        return jnp.where(flags, jnp.nan, result)
+
+    compares = (reduction == _handle("MAX")) | (reduction == _handle("MIN"))
+    if not isinstance(compares, Tracer):
+        return mended() if compares else result
+    return stage_branches([compares], [trace_branch(mended), trace_branch(lambda: result)])
+
+
 def _differentiable_ways(dtype: np.dtype) -> dict[int, Callable[..., Any]]:
     """By the handle of the reduction."""
     ways: dict[str, Callable[..., Any]] = {
@@ -94,7 +108,7 @@ def _predefined(scope: Scope, equation: Equation, *operands: SSAValue) -> Values
     def reduce(x: Any, handle: Any, reduction: Any, *root: Any) -> Any:
         comm = Communicator(handle, equation.params["ranks"])
         if not ways:
-            return _by_library(x, comm, root, reduction)
+            return _keeping_nan(x, comm, root, reduction if known is None else np.int64(known))
         if known in ways:
             return ways[known](x, comm, root)
         branches = [trace_branch(partial(way, x, comm, root)) for way in ways.values()]

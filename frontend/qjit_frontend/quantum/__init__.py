@@ -2,7 +2,7 @@
 
 `qnode` chooses its route; `python_devices` and `inspection` serve some routes; `capture` traces its
 function; `measurements` turns its results into readouts; `lowering` makes the `quantum` dialect,
-for which `operators` reduces each operator to gates.
+for which `operators` reduces each operator to gates. `direct` runs a tape without compiling it.
 """
 
 import qjit_frontend.quantum.lowering.rules

@@ -14,7 +14,7 @@ from jax import lax
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 
-from qjit_frontend.compat.jax import new_effect
+from qjit_frontend.compat.jax import held_weakly, new_effect
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.functions import Function, Traced
@@ -55,6 +55,8 @@ check_p = _on_register("check")
 positions_p = _on_register("positions")
 allocation_p = _on_register("allocation")
 lane_p = _on_register("lane")
+sampled_p = _on_register("sampled")
+"""Marks what has no derivative, though it is computed from a readout that has one."""
 dequeue_p = _on_register("dequeue")
 """Marks where a body takes an `entry` of the code around it off the queue."""
 
@@ -102,6 +104,7 @@ class Settings:
     """The device's, if the circuit draws from it."""
 
 
+@held_weakly
 @dataclass(eq=False)
 class Entry:
     """Something that was queued: a `Gate`, an operator, or the `Start` or `End` of a scope."""
@@ -138,6 +141,7 @@ class Qubit:
     position: Any
 
 
+@held_weakly
 class Run:
     """Entries that follow each other, as the parameter of one equation."""
 
@@ -189,6 +193,7 @@ def positions(wires: Sequence[Any], what: str, line: Line | None) -> Any:
     )[0]
 
 
+@held_weakly
 @dataclass(eq=False)
 class _Wires:
     labels: tuple[Any, ...]

@@ -1,5 +1,7 @@
 """Runs Python functions on abstract values, to get their jaxprs."""
 
+import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +11,17 @@ from jax.core import Tracer
 from jax.extend.core import Var
 from jax.tree_util import PyTreeDef
 
-from qjit_frontend.compat.jax import new_effect, variable_of
+from qjit_frontend.compat.jax import held_weakly, new_effect, variable_of
 from qjit_frontend.tracing.state import capture_cache
+
+if sys.version_info >= (3, 14):
+    import annotationlib
 
 COUPLES_RANKS = new_effect("MPI")
 """The effect of code whose results may vary with the arguments of another process."""
 
 
+@held_weakly
 @dataclass(frozen=True, eq=False)
 class Function:
     """A traced function of flat values, which can be the parameter of a primitive.
@@ -88,6 +94,13 @@ BODY_WRAPPERS: list[Callable[[Callable[..., Any]], Callable[..., Any]]] = []
 """Applied to each function just before it is traced: buffered gates must stay on their side."""
 BODY_FINISHERS: list[Callable[[Traced], Traced]] = []
 """Applied to each trace once it has ended."""
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 an annotation is lazy, and may name something that does not exist."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def closed_over(tracer: Any) -> Any:

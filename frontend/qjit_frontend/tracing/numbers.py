@@ -170,10 +170,10 @@ def python_number(value: Any, kind: type) -> Any:
         return value + 0
     fits = lax.lt(lax.abs(value), float(_LIMIT))
     fault = "an integer needs more than 64 bits"
-    return as_number(_checked(weakly_typed(value, int), fits, [value], fault))
+    return as_number(checked(weakly_typed(value, int), fits, [value], fault))
 
 
-def _checked(value: Any, condition: Any, sources: Sequence[Any], fault: str) -> Any:
+def checked(value: Any, condition: Any, sources: Sequence[Any], fault: str) -> Any:
     capture_cache()[checks_made] = checks_made() + 1
     number = doubt(sources, f"it may be that {fault}", is_checked=True)
     return checked_p.bind(value, condition, message=f"Here {fault}", doubt=number)
@@ -246,7 +246,7 @@ def _widened(name: str, a: Any, b: Any, exponents: Range) -> Any:
         name != "pow" or is_doubling or 0 <= exponents[0] <= exponents[1] < 64
     )
     wrapped = wrapped if wrapped.weak_type else weakly_typed(wrapped, int)
-    result = _checked(wrapped, fits, [a, b], f"{fault}; use a float")
+    result = checked(wrapped, fits, [a, b], f"{fault}; use a float")
     return as_number(result, ANY, _Wide(wrapped, real, fits, has_low_bits))
 
 
@@ -271,9 +271,9 @@ def _of_integers(name: str, a: Any, b: Any, left: Range, right: Range) -> Any:
     x, y = _low_bits(name, a, b), _low_bits(name, b, a) if name == "and" else _cast(b, int)
     if name in ("floordiv", "mod") and right[0] <= 0 <= right[1]:
         is_safe = _plain("ne", y, 0) if isinstance(y, Tracer) else lax.ne(y, 0)
-        y = _checked(y, is_safe, [a, b], "an integer is divided by zero")
+        y = checked(y, is_safe, [a, b], "an integer is divided by zero")
     elif name == "rshift" and right[0] < 0:
-        y = _checked(y, lax.ge(y, 0), [a, b], "a shift count is negative")
+        y = checked(y, lax.ge(y, 0), [a, b], "a shift count is negative")
     return as_number(_plain(name, x, y), _BOUNDED[name](left, right))
 
 

@@ -26,7 +26,9 @@ def is_capturing() -> bool:
 @contextmanager
 def capturing(active: bool = True) -> Iterator[None]:
     """Traces a program for this compiler, or else, within such a trace, a part of it for XLA."""
-    with _CAPTURING(active), jax.enable_x64(True), setting(_CACHE, {}):
+    # We hold tracers beyond their trace on purpose, and no constant goes to any device.
+    unguarded = jax.check_tracer_leaks(False), jax.transfer_guard("allow")
+    with _CAPTURING(active), jax.enable_x64(True), setting(_CACHE, {}), unguarded[0], unguarded[1]:
         yield
 
 

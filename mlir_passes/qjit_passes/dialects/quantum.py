@@ -193,7 +193,7 @@ define(
 define(
     Quantum.SAMPLED,
     "(data*)",
-    "Another device's samples depend on these, so they must have no derivative.",
+    "Counts, or another device's samples, depend on these, so they must have no derivative.",
     Effects(reads=ALL, observable=True),
 )
 define(Quantum.TRACE, "(register) -> i64", "The address of its `Trace` so far.", _DRAWS)
@@ -206,7 +206,13 @@ define(
     _DRAWS,
     {"reset": bool, "postselect": int},
 )
-define(Quantum.SPLIT, "(register, shots: i64)", "`measure` now follows every branch.", _DRAWS)
+define(
+    Quantum.SPLIT,
+    "(register, shots: i64)",
+    "`measure` now follows every branch. It `may_reweigh` them if no single shot is returned.",
+    _DRAWS,
+    allows={"may_reweigh": bool},
+)
 define(Quantum.WEIGHT, "(register) -> f64", "The branch's probability, or its shots.", _UPDATES)
 define(Quantum.NEXT, "(register) -> i64", "Starts the next branch; 0 if there is none.", _UPDATES)
 define(Quantum.UNIFORM, "(register) -> f64", "A random number, to shuffle shots with.", _DRAWS)

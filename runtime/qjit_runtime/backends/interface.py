@@ -30,6 +30,8 @@ SHAPES = {"matrix": 0, "diagonal": 1, "state": 2}
 TRACES = {"counts": 0, "depth": 1, "gates": 2}
 """What the trace back end may keep of a circuit. Each includes those before it."""
 
+NOT_FINITE = "the norm of the state is NaN, infinite or 0, so no outcome can be drawn"
+
 Jet = Ptr[Ptr[float]]
 
 
@@ -68,7 +70,7 @@ class Backend(Struct):
     sample: Callable[[Context, Ptr, int, Ptr[int], int, Ptr[int], int], None]
     # Collapse, and the walk over its outcomes.
     measure: Callable[[Context, Ptr, int, int, int, int], int]
-    split: Callable[[Context, Ptr, int], None]
+    split: Callable[[Context, Ptr, int, int], None]
     weight: Callable[[Context, Ptr], float]
     next: Callable[[Context, Ptr], int]
     # The backward sweep.

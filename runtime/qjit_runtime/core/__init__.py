@@ -1,5 +1,12 @@
 """The native core that every compiled program uses: calls, memory, failures, tapes, randomness."""
 
+import ctypes
+
 from qjit_runtime.kernel import Library
 
-LIBRARY = Library(__name__)
+
+def _prepare(addresses: dict[str, int]) -> None:
+    ctypes.CFUNCTYPE(None)(addresses["qjit_note_arithmetic"])()
+
+
+LIBRARY = Library(__name__, prepare=_prepare)

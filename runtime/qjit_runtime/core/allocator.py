@@ -139,7 +139,9 @@ def qjit_try_alloc(ctx: Context, size: int) -> Ptr:
 def qjit_alloc(ctx: Context, size: int) -> Ptr:
     memory = qjit_try_alloc(ctx, size)
     if not memory:
-        message = "out of memory: cannot allocate {} bytes on top of the {} that this call holds"
+        message = (
+            "out of memory: cannot allocate {:size} on top of the {:size} that this call holds"
+        )
         fail(ctx, MemoryError, NO_SITE, message, size, ctx.heap.live_bytes)
     return memory
 

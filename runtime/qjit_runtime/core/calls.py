@@ -7,7 +7,7 @@ than a small program does.
 from collections.abc import Callable
 
 from qjit_runtime.core import allocator, cpython, interrupts, libc
-from qjit_runtime.core.context import Context, Failure, process
+from qjit_runtime.core.context import Context, Failure, arithmetic, process
 from qjit_runtime.core.cpython import PyBuffer, PyObject
 from qjit_runtime.core.failure import NO_SITE, PYTHON_EXCEPTION, qjit_unwind, record
 from qjit_runtime.core.random import seed_generator
@@ -200,6 +200,11 @@ def qjit_callback(ctx: Context, index: int, arguments: Ptr[Ptr], results: Ptr[Pt
     if not returned:
         ctx.failure.kind = PYTHON_EXCEPTION
         qjit_unwind(ctx)
+
+
+@export
+def qjit_note_arithmetic() -> None:
+    libc.fegetenv(arithmetic)
 
 
 @export

@@ -1,7 +1,7 @@
 """The state of one call. A context serves one call at a time, and is then used again."""
 
 from qjit_runtime.core.cpython import PyObject
-from qjit_runtime.core.libc import JUMP_BUFFER_WORDS
+from qjit_runtime.core.libc import FENV_WORDS, JUMP_BUFFER_WORDS
 from qjit_runtime.kernel import Ptr, Struct, embedded, variable
 
 SIZE_CLASSES = 256
@@ -80,3 +80,7 @@ class Process(Struct):
 
 
 process: Ptr[Process] = variable("qjit_process", Process)
+
+
+arithmetic: Ptr[int] = variable("qjit_arithmetic", int, FENV_WORDS)
+"""The floating-point mode of Python's threads. XLA's flush subnormal numbers to zero."""

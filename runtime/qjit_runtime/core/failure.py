@@ -22,7 +22,7 @@ def qjit_unwind(ctx: Context) -> NoReturn:
 
 
 def record(ctx: Context, kind: type[Exception], site: int, message: str, *numbers: Any) -> None:
-    """Notes what to raise. The message has a `{}` for each number."""
+    """Notes what to raise. The message has a `{}` for each number, or `{:size}` for bytes."""
     assert len(numbers) <= MESSAGE_NUMBERS
     failure = ctx.failure
     failure.kind, failure.site, failure.message = KINDS.index(kind), site, message

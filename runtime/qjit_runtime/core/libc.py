@@ -8,6 +8,7 @@ from qjit_runtime.kernel import Ptr, attributes, extern, i32
 
 JUMP_BUFFER_WORDS = 64  # more than any platform's `jmp_buf`
 MADV_HUGEPAGE = 14  # Linux only
+FENV_WORDS = 8  # more than any platform's `fenv_t`
 
 
 @extern
@@ -44,3 +45,27 @@ def pthread_create(
 
 @extern
 def pthread_detach(thread: int) -> i32: ...
+
+
+@extern
+def pthread_join(thread: int, result: Ptr) -> i32: ...
+
+
+@extern
+def pthread_attr_init(options: Ptr) -> i32: ...
+
+
+@extern
+def pthread_attr_setstacksize(options: Ptr, size: int) -> i32: ...
+
+
+@extern
+def pthread_attr_destroy(options: Ptr) -> i32: ...
+
+
+@extern
+def fegetenv(environment: Ptr) -> i32: ...
+
+
+@extern
+def fesetenv(environment: Ptr) -> i32: ...

@@ -6,7 +6,7 @@ XLA checks the version that a handler states, and serves older ones for at least
 from collections.abc import Callable
 
 from qjit_runtime.core import calls, cpython, libc
-from qjit_runtime.core.context import process
+from qjit_runtime.core.context import arithmetic, process
 from qjit_runtime.core.cpython import PyObject
 from qjit_runtime.kernel import NULL, Ptr, Struct, embedded, export, i32, inline
 from qjit_runtime.kernel import intrinsics as k
@@ -147,7 +147,11 @@ def qjit_xla_handler(frame: CallFrame) -> Ptr:
                 addresses[count] = buffer.data
                 count += 1
     state = cpython.PyGILState_Ensure()
+    theirs = k.stack(int, libc.FENV_WORDS)
+    libc.fegetenv(theirs)
+    libc.fesetenv(arithmetic)
     error = _run(frame, addresses, count)
+    libc.fesetenv(theirs)
     cpython.PyGILState_Release(state)
     libc.free(addresses)
     return error

@@ -52,6 +52,7 @@ class _Binding(Struct):
     has_wide_handles: int
     nobody: int  # MPI_PROC_NULL
     sum: int
+    live_handles: Ptr[int]
     datatypes: Ptr[int] = embedded(len(DATATYPES))
     functions: Ptr[Ptr] = embedded(len(_FUNCTIONS))
 
@@ -80,10 +81,18 @@ def bind(addresses: dict[str, int]) -> None:
     def address(name: str) -> int | None:
         if name.endswith("_f2c") and not is_wide:  # where it is a macro that does nothing
             return 0
+        if name.endswith("_f2c") and not hasattr(library, f"MPI_{name}"):  # MPI 5's standard ABI
+            name = name.replace("f2c", "fromint")
         return ctypes.cast(library[f"MPI_{name}"], ctypes.c_void_p).value
 
     datatypes = [mpi.Datatype.fromcode(dtype.char) for dtype in DATATYPES]
-    words = [is_wide, mpi.PROC_NULL, mpi.SUM.handle, *(datatype.handle for datatype in datatypes)]
+    words = [
+        is_wide,
+        mpi.PROC_NULL,
+        mpi.SUM.handle,
+        ctypes.addressof(session.LIVE_HANDLES),
+        *(datatype.handle for datatype in datatypes),
+    ]
     words += map(address, _FUNCTIONS)
     (ctypes.c_int64 * len(words)).from_address(addresses["qjit_mpi_binding"])[:] = words
     TrafficFields.from_address(addresses["qjit_mpi_traffic"]).longest_message = _LONGEST_MESSAGE
@@ -99,6 +108,15 @@ def _function(name: str, handle: Any, result: Any = i32) -> Any:
 def to_c(kind: str, handle: int) -> int:
     """The C form of a "Comm" or an "Op"."""
     return _function(f"{kind}_f2c", int, int)(handle) if bound[0].has_wide_handles else handle
+
+
+@inline
+def communicator(ctx: Context, handle: int, site: int) -> int:
+    """The C form of what `session.handle_of` gave."""
+    slot = handle >> session.SLOT_SHIFT & (session.SLOTS - 1)
+    if handle >> session.SLOT_SHIFT > 0 and bound[0].live_handles[slot] != handle:
+        fail(ctx, ValueError, site, "the communicator has been freed")
+    return to_c("Comm", handle)
 
 
 @attributes("noinline cold")

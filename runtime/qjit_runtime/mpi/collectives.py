@@ -8,7 +8,7 @@ from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import Ptr, export, i32, inline
 from qjit_runtime.kernel import intrinsics as k
-from qjit_runtime.mpi.binding import DATATYPES, SUM, bound, call, to_c, traffic
+from qjit_runtime.mpi.binding import DATATYPES, SUM, bound, call, communicator, to_c, traffic
 
 _TAG = 32767  # the highest that every library allows, and so unlikely to be the user's
 _STATUS_WORDS = 8
@@ -35,7 +35,7 @@ def _operation(op: int) -> int:
 
 def _ask(ctx: Context, question: str, comm: int, site: int) -> int:
     answer = k.stack(i32)
-    call(ctx, site, question, to_c("Comm", comm), answer)
+    call(ctx, site, question, communicator(ctx, comm, site), answer)
     return answer[0]
 
 
@@ -60,7 +60,7 @@ def _is_me(ctx: Context, comm: int, rank: int, site: int) -> bool:
 
 @export
 def qjit_mpi_barrier(ctx: Context, comm: int, site: int) -> None:
-    call(ctx, site, "Barrier", to_c("Comm", comm))
+    call(ctx, site, "Barrier", communicator(ctx, comm, site))
 
 
 @export
@@ -69,7 +69,7 @@ def qjit_mpi_allreduce(
 ) -> None:
     for first in range(0, count, _longest()):
         at, piece = _bytes(datatype, first), _piece(datatype, count, first)
-        how = _operation(op), to_c("Comm", comm)
+        how = _operation(op), communicator(ctx, comm, site)
         call(ctx, site, "Allreduce", given + at, result + at, *piece, *how)
 
 
@@ -88,7 +88,7 @@ def qjit_mpi_reduce(
     is_root = _is_me(ctx, comm, root, site)
     for first in range(0, count, _longest()):
         at, piece = _bytes(datatype, first), _piece(datatype, count, first)
-        how = _operation(op), root, to_c("Comm", comm)
+        how = _operation(op), root, communicator(ctx, comm, site)
         call(ctx, site, "Reduce", given + at, result + at, *piece, *how)
     if result and not is_root:
         k.clear(result, _bytes(datatype, count))
@@ -109,7 +109,7 @@ def qjit_mpi_bcast(
         k.copy(result, given, _bytes(datatype, count))
     for first in range(0, count, _longest()):
         at, piece = _bytes(datatype, first), _piece(datatype, count, first)
-        call(ctx, site, "Bcast", result + at, *piece, root, to_c("Comm", comm))
+        call(ctx, site, "Bcast", result + at, *piece, root, communicator(ctx, comm, site))
 
 
 @export
@@ -135,7 +135,7 @@ def qjit_mpi_sendrecv(
         at, (length, type) = _bytes(datatype, first), _piece(datatype, count, first)
         outgoing = given + at, 0 if dest == nobody else length, type, dest, _TAG
         incoming = result + at, 0 if source == nobody else length, type, source, _TAG
-        call(ctx, site, "Sendrecv", *outgoing, *incoming, to_c("Comm", comm), status)
+        call(ctx, site, "Sendrecv", *outgoing, *incoming, communicator(ctx, comm, site), status)
         call(ctx, site, "Get_count", status, type, received)
         if source != nobody and received[0] != length:
             message = "rank {} sent less than the {} elements that this rank expects"
@@ -150,7 +150,7 @@ def qjit_mpi_allgather(
 ) -> None:
     if count <= _longest():
         piece = _piece(datatype, count, 0)
-        call(ctx, site, "Allgather", given, *piece, result, *piece, to_c("Comm", comm))
+        call(ctx, site, "Allgather", given, *piece, result, *piece, communicator(ctx, comm, site))
         return
     for rank in range(qjit_mpi_size(ctx, comm, site)):
         row = result + rank * _bytes(datatype, count)
@@ -163,7 +163,7 @@ def qjit_mpi_reduce_scatter(
 ) -> None:
     size = qjit_mpi_size(ctx, comm, site)
     if size * count <= _longest():
-        piece, how = _piece(datatype, count, 0), (bound[0].sum, to_c("Comm", comm))
+        piece, how = _piece(datatype, count, 0), (bound[0].sum, communicator(ctx, comm, site))
         call(ctx, site, "Reduce_scatter_block", given, result, *piece, *how)
         return
     for rank in range(size):
@@ -198,7 +198,9 @@ def qjit_mpi_scatter(
     _is_me(ctx, comm, root, site)
     if count <= _longest():
         piece = _piece(datatype, count, 0)
-        call(ctx, site, "Scatter", given, *piece, result, *piece, root, to_c("Comm", comm))
+        call(
+            ctx, site, "Scatter", given, *piece, result, *piece, root, communicator(ctx, comm, site)
+        )
         return
     for rank in range(qjit_mpi_size(ctx, comm, site)):
         row = given + rank * _bytes(datatype, count)
@@ -221,7 +223,9 @@ def qjit_mpi_gather(
         k.clear(result, size * _bytes(datatype, count))
     if count <= _longest():
         piece = _piece(datatype, count, 0)
-        call(ctx, site, "Gather", given, *piece, result, *piece, root, to_c("Comm", comm))
+        call(
+            ctx, site, "Gather", given, *piece, result, *piece, root, communicator(ctx, comm, site)
+        )
         return
     for rank in range(size):
         row = result + rank * _bytes(datatype, count)

@@ -19,7 +19,13 @@ from qjit_frontend.lowering.engine import Scope, rule, type_of
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.lowering.register import CIRCUIT, Circuit, current_circuit
 from qjit_frontend.quantum.lowering.transformed import lower_transformed
-from qjit_frontend.quantum.operators.expansion import Expander, expand, expand_preparation
+from qjit_frontend.quantum.operators.expansion import (
+    IS_DIFFERENTIATED,
+    Expander,
+    expand,
+    expanding,
+    preparation,
+)
 from qjit_frontend.quantum.operators.gates import as_gate
 from qjit_frontend.quantum.primitives import Entry, Qubit, Settings
 from qjit_frontend.quantum.tracer_substitution import Frozen, tracers_in
@@ -100,6 +106,11 @@ def _inline(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 @rule("dequeue")
 def _dequeue(scope: Scope, equation: JaxprEqn) -> Values:
     return []
+
+
+@rule("sampled")
+def _sampled(scope: Scope, equation: JaxprEqn, amounts: SSAValue) -> Values:
+    return scope.b.op(Quantum.SAMPLED, [amounts]).results
 
 
 @rule("lane")
@@ -223,14 +234,16 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     avals = [atom.aval for atom in equation.invars]
     if current_circuit().settings.transform and entries[0].is_queued:
         return lower_transformed(scope, entries, run.frozen, operands, avals)
-    if all(type(entry.item) is Gate for entry in entries):
+    varies_complex = scope.order and any(aval.dtype.kind == "c" for aval in avals)
+    if all(type(entry.item) is Gate for entry in entries) and not varies_complex:
         resolver = _Resolver(scope, run.frozen, operands)
         _build_gates(scope, [(resolver.gate(entry), entry.line) for entry in entries])
         return []
 
     def apply(*values: Any) -> None:
         items = run.frozen.thaw([entry.item for entry in entries], values)
-        expand(zip(items, (entry.line for entry in entries), strict=True))
+        with setting(IS_DIFFERENTIATED, scope.order > 0):
+            expand(zip(items, (entry.line for entry in entries), strict=True))
 
     return scope.inline(apply, avals, operands)
 
@@ -339,6 +352,7 @@ def _prepare(scope: Scope, equation: JaxprEqn, state: SSAValue, wires: SSAValue)
     def apply(amplitudes: Any, places: Any) -> None:
         known, fixed = constant_value(state), constant_value(wires)
         qubits = [Qubit(places[i] if fixed is None else int(fixed[i])) for i in range(len(places))]
-        expand_preparation(amplitudes if known is None else known, qubits, what, line)
+        with expanding(line) as out:
+            out.apply(*preparation(out, amplitudes if known is None else known, qubits, what))
 
     return scope.inline(apply, [atom.aval for atom in equation.invars], [state, wires])

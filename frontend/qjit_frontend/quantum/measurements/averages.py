@@ -83,6 +83,8 @@ class Moments:
         kind, line, observable = request.kind, request.line, request.observable
         if request.value is not None:
             return statistic(kind, request.value) * self.norm
+        if kind == "state" and tuple(request.wires) == self.settings.labels:
+            return self._amplitudes(line)
         if kind == "state":
             ordered = qml.measurements.StateMP(Wires(request.wires))
             return ordered.process_state(self._amplitudes(line), Wires(self.settings.labels))

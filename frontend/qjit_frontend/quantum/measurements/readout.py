@@ -18,14 +18,18 @@ from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ops import Quantum
+from qjit_runtime.process import memory_limit
+from qjit_runtime.sizes import readable
 
 WIDEST_WORD = 62
-_WIDEST_RESULT = 40
 
 
-def _size(wires: int, what: str, line: Line | None) -> int:
-    if wires > _WIDEST_RESULT:
-        message = f"{what} would have 2^{wires} elements, which no memory can hold"
+def size_of_result(wires: int, what: str, line: Line | None) -> int:
+    if 8 * 2**wires > memory_limit():
+        needed, most = readable(8 * 2**wires), readable(memory_limit())
+        message = (
+            f"{what} has 2^{wires} elements, so it needs {needed} or more, and there are {most}"
+        )
         raise refusal(message, MemoryError, line)
     return 2**wires
 
@@ -67,21 +71,21 @@ def paulis(words: Sequence[Word], shots: Any, line: Line | None) -> Any:
 
 
 def probs(wires: Sequence[Any], shots: Any, line: Line | None) -> Any:
-    result = ShapedArray((_size(len(wires), "probs", line),), np.float64)
+    result = ShapedArray((size_of_result(len(wires), "probs", line),), np.float64)
     return instruction(
         Quantum.PROBS, positions(wires, "probs", line), shots, result=result, line=line
     )
 
 
 def density_matrix(wires: Sequence[Any], line: Line | None) -> Any:
-    _size(2 * len(wires), "density_matrix", line)
+    size_of_result(2 * len(wires), "density_matrix", line)
     result = ShapedArray((2 ** len(wires),) * 2, np.complex128)
     places = positions(wires, "density_matrix", line)
     return instruction(Quantum.DENSITY_MATRIX, places, result=result, line=line)
 
 
 def state(qubits: int, line: Line | None) -> Any:
-    result = ShapedArray((_size(qubits, "state", line),), np.complex128)
+    result = ShapedArray((size_of_result(qubits, "state", line),), np.complex128)
     return primitives.state_p.bind(results=(result,))[0]
 
 

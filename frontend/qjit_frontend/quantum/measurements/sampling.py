@@ -1,8 +1,8 @@
 """Measurements with shots.
 
 As in PennyLane, measurements whose bases agree on every wire share their shots. A group with a
-`sample` or `counts` draws outcomes one by one; any other draws only how often each outcome came,
-which the parameter-shift rule can differentiate.
+`sample` draws outcomes one by one, and so does one with `counts` of more outcomes than shots. Any
+other draws only how often each outcome came, which the parameter-shift rule can differentiate.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ from qjit_frontend.quantum.measurements.shadows import SHADOWS
 from qjit_frontend.quantum.operators.coincidence import with_comparable_wires
 from qjit_frontend.quantum.operators.gates import to_z_basis
 from qjit_frontend.quantum.operators.observables import Word
+from qjit_frontend.quantum.primitives import check, sampled_p
 from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_passes.ir.attributes import Line
+from qjit_runtime.backends.interface import NOT_FINITE
 
 PER_SHOT = ("sample", "counts")
 DISCARDED = np.iinfo(np.int32).min
@@ -58,11 +61,44 @@ class Draws:
             ones = lax.population_count(outcome & sum(1 << shift for shift in self.shifts))
             return self.table * (1 - 2 * (ones & 1))
         if self.form == "bits":
-            return (outcome[..., None] >> np.array(self.shifts)) & 1
+            return (outcome[..., None] >> np.array(self.shifts, int)) & 1
         index = outcome & 0
         for shift in self.shifts:
             index = 2 * index + ((outcome >> shift) & 1)
         return index if self.form == "index" else jnp.asarray(self.table)[index]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tally:
+    """The moment of `counts`, which takes no memory for each shot."""
+
+    shares: Any
+    levels: tuple[float, ...] | None = _static(None)
+    """The outcomes, unless they are the numbers of bit strings."""
+    dtype: Any = field(default=np.int64, metadata={"static": True})
+
+    def counts(self, amounts: Any, line: Line | None) -> tuple[Any, Any]:
+        check(jnp.isfinite(amounts.sum()), f"counts: {NOT_FINITE}", line)
+        sampled_p.bind(amounts)
+        levels = jnp.arange(len(amounts)) if self.levels is None else np.array(self.levels)
+        return jnp.asarray(levels, self.dtype), jnp.round(amounts).astype(int)
+
+
+def _places(levels: Sequence[float], values: Any) -> Any:
+    known = np.array(levels)
+    return jnp.sum(values[..., None] > (known[1:] + known[:-1]) / 2, axis=-1)
+
+
+def _can_tally(request: Request, draws: Draws) -> bool:
+    return request.kind == "counts" and (draws.form == "index" or draws.levels is not None)
+
+
+def _tally(draws: Draws, values: Any, chances: Any) -> Tally:
+    if draws.levels is None:
+        return Tally(jnp.zeros(2 ** len(draws.shifts)).at[values].add(chances))
+    shares = jnp.zeros(len(draws.levels)).at[_places(draws.levels, values)].add(chances)
+    return Tally(shares, draws.levels, values.dtype)
 
 
 @dataclass(eq=False)
@@ -136,17 +172,26 @@ def _measure_group(group: _Group, requests: Sequence[Request], shots: Any, most:
             with_comparable_wires(first.operator, first.line)
         )
     readers = [_reader(request, wires, eigenvalues) for request in members]
+    for request, reader in zip(members, readers, strict=True):
+        if reader.form == "index":
+            readout.size_of_result(len(reader.shifts), request.kind, request.line)
+    pairs = zip(members, readers, strict=True)
+    is_per_shot = group.is_per_shot and (
+        2 ** len(wires) > most
+        or not all(r.kind not in PER_SHOT or _can_tally(r, x) for r, x in pairs)
+    )
     with readout.rotated(rotation, first.line):
-        if group.is_per_shot:
+        if is_per_shot:
             outcomes = readout.sample(wires, shots, most, first.line)
             return [replace(reader, outcomes=outcomes) for reader in readers]
         chances = readout.probs(wires, shots, first.line)
 
-    moments = []
+    moments: list[Any] = []
     for request, reader in zip(members, readers, strict=True):
         values = reader.read(jnp.arange(len(chances)))
-        if request.kind == "probs":
-            moments.append(jnp.zeros(2 ** len(reader.shifts)).at[values].add(chances))
+        if request.kind in ("probs", "counts"):
+            tally = _tally(reader, values, chances)
+            moments.append(tally if request.kind == "counts" else tally.shares)
         else:
             moments.append(weighted(request.kind, values, chances))
     return moments
@@ -162,7 +207,9 @@ def take_shots(requests: Sequence[Request], moments: Moments, most: int) -> list
         if request.kind in SHADOWS:
             found[i] = SHADOWS[request.kind](request, most)
         elif request.kind in PER_SHOT and request.value is not None:
-            found[i] = _of_outcomes(request)
+            draws = _of_outcomes(request)
+            is_short = _can_tally(request, draws) and len(draws.levels or ()) <= most
+            found[i] = _tally(draws, draws.table, moments.norm) if is_short else draws
     rest = [i for i in range(len(requests)) if i not in found]
     found.update(zip(rest, moments.take([requests[i] for i in rest]), strict=True))
     return [found[i] for i in range(len(requests))]
@@ -184,9 +231,8 @@ def _counts(draws: Draws, values: Any, is_kept: Any) -> tuple[Any, Any]:
     if draws.form == "index":
         levels, places = jnp.arange(2 ** len(draws.shifts)), values
     elif draws.levels is not None:
-        known = np.array(draws.levels)
-        levels = jnp.asarray(known, values.dtype)
-        places = jnp.sum(values[:, None] > (known[1:] + known[:-1]) / 2, axis=1)
+        levels = jnp.asarray(np.array(draws.levels), values.dtype)
+        places = _places(draws.levels, values)
     else:  # as many places as shots; those left over have the count 0
         unused = jnp.nan if values.dtype.kind == "f" else DISCARDED
         levels, places = jnp.unique(

@@ -7,6 +7,7 @@ is queued before it is fully built and may be taken off the queue much later.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from pennylane.queuing import AnnotatedQueue
 
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.operators.coincidence import by_cases, count_cases, with_comparable_wires
-from qjit_frontend.quantum.operators.gates import as_gate
+from qjit_frontend.quantum.operators.gates import as_gate, as_operator
 from qjit_frontend.quantum.operators.host_matrices import host_matrix
 from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Start, as_array, positions
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
@@ -27,12 +28,14 @@ from qjit_frontend.tracing.source import raising_line, refusal, with_line
 from qjit_passes.circuit.gates import Gate
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ops import Quantum
-from qjit_runtime.errors import CompileError
+from qjit_runtime.errors import CompileError, DifferentiableCompileError
 
 Rule = Callable[["Expander", Any], None]
 
 RULES: dict[type, Rule] = {}
 """Also for subclasses, unless they are a user's and define a decomposition or a matrix."""
+
+IS_DIFFERENTIATED: ContextVar[bool] = ContextVar("is_differentiated", default=False)
 
 WIDEST_MATRIX = 12
 _WIDEST_HOST_MATRIX = 10
@@ -50,7 +53,7 @@ def expands(*kinds: type) -> Callable[[Rule], Rule]:
     return enter
 
 
-def _is_users(kind: type) -> bool:
+def is_users(kind: type) -> bool:
     return not kind.__module__.startswith("pennylane.")
 
 
@@ -58,7 +61,7 @@ def _rule_for(kind: type) -> Rule:
     for base in kind.__mro__:
         if base in RULES:
             return RULES[base]
-        if _is_users(base) and not _DEFINITIONS.isdisjoint(vars(base)):
+        if is_users(base) and not _DEFINITIONS.isdisjoint(vars(base)):
             break
     return Expander.decompose
 
@@ -81,6 +84,10 @@ def matrix_of(op: Any) -> Any:
         return host_matrix(op)
 
 
+def is_complex_variable(value: Any) -> bool:
+    return isinstance(value, Tracer) and value.dtype.kind == "c" and IS_DIFFERENTIATED.get()
+
+
 class Expander:
     """Binds the primitives for operators, gathering consecutive gates into one equation."""
 
@@ -93,8 +100,25 @@ class Expander:
             gate = op if type(op) is Gate else as_gate(op)
             if gate is None:
                 _rule_for(type(op))(self, op)
+            elif any(map(is_complex_variable, gate.parameters)):
+                self._by_matrix(gate)
             else:
                 self._pending.append(Entry(gate, self.line))
+
+    def _by_matrix(self, gate: Gate) -> None:
+        """The simulator's gates have derivatives only by real angles."""
+        count = len(gate.controls)
+        wires, rows = gate.wires[count:], [self.unbatched(x, 0, gate.name) for x in gate.parameters]
+        if len(wires) > _WIDEST_HOST_MATRIX:
+            message = f"{gate.name} on {len(wires)} wires has no derivative by a complex angle"
+            raise self.refusal(message, DifferentiableCompileError)
+        bare = gate._replace(parameters=tuple(rows), wires=tuple(range(len(wires))), controls=())
+        with self.inside(Start(gate.wires[:count], gate.controls)):
+            if wires:
+                self.matrix(as_operator(bare).matrix(), wires, gate.name)
+            else:
+                phase = jnp.exp(-1j * rows[0])[None]
+                self.matrix(phase.conj() if gate.adjoint else phase, (), gate.name, diagonal=True)
 
     def gate(self, name: str, wires: Iterable[Any], *parameters: Any, word: str = "") -> None:
         numbers = tuple(p if isinstance(p, Tracer) or np.ndim(p) else float(p) for p in parameters)
@@ -110,7 +134,7 @@ class Expander:
             return self.by_cases(op)
         op = self.own_row(op)
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
-        if not (has_matrix and _is_users(type(op)) and len(op.wires) <= 4):
+        if not (has_matrix and is_users(type(op)) and len(op.wires) <= 4):
             try:
                 parts = _decomposition(with_comparable_wires(op, self.line))
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
@@ -138,7 +162,12 @@ class Expander:
         return refusal(message, kind, self.line)
 
     def real(self, values: Any, what: str) -> Any:
-        """Parameters as doubles. They may have a complex type, but no imaginary part."""
+        """Parameters as doubles. They may have a complex type, but no imaginary part.
+
+        Under a derivative they stay complex, since that need not be along the real axis.
+        """
+        if is_complex_variable(values):
+            return values
         if np.iscomplexobj(values):
             self.check(~np.any(abs(values.imag) > 1e-9), f"{what} needs real parameters")
             values = values.real
@@ -239,7 +268,7 @@ class Expander:
             body()
 
 
-RULES.update({Start: Expander.start, End: Expander.end})
+RULES.update({Start: lambda out, x: out.start(x), End: lambda out, x: out.end(x)})
 
 
 @contextmanager
@@ -263,12 +292,9 @@ def expand(items: Iterable[tuple[Any, Line | None]]) -> None:
             out.apply(item)
 
 
-def expand_preparation(state: Any, wires: Sequence[Any], what: str, line: Line | None) -> None:
+def preparation(out: Expander, state: Any, wires: Sequence[Any], what: str) -> list[Any]:
     """The circuit that takes state 0 to `state`, as PennyLane applies it to any other state."""
     numbers = jnp if isinstance(state, Tracer) else np
-    with expanding(line) as out:
-        norm = numbers.sum(numbers.abs(state) ** 2)
-        out.check(~(abs(norm - 1) > 1e-6), f"{what} needs a state of norm 1")
-        out.apply(
-            *qml.MottonenStatePreparation.compute_decomposition(state, qml.wires.Wires(wires))
-        )
+    norm = numbers.sum(numbers.abs(state) ** 2)
+    out.check(~(abs(norm - 1) > 1e-6), f"{what} needs a state of norm 1")
+    return qml.MottonenStatePreparation.compute_decomposition(state, qml.wires.Wires(wires))

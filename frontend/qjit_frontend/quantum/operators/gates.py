@@ -20,6 +20,10 @@ from qjit_runtime.gates import GATES, WIDEST_MASK
 _NAMES: dict[type, str] = {getattr(qml, name): name for name in GATES} | {qml.U1: "PhaseShift"}
 
 
+def is_gate_class(kind: type) -> bool:
+    return kind in _NAMES
+
+
 def _parameter(value: Any) -> Any:
     if type(value) is float or isinstance(value, Tracer):
         return value

@@ -13,7 +13,12 @@ from jax.core import Tracer
 from pennylane.exceptions import PowUndefinedError
 from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow
 
-from qjit_frontend.quantum.operators.expansion import Expander, expands, matrix_of
+from qjit_frontend.quantum.operators.expansion import (
+    Expander,
+    expands,
+    is_complex_variable,
+    matrix_of,
+)
 from qjit_frontend.quantum.primitives import Start, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
@@ -28,6 +33,10 @@ _RATES: dict[type, float] = {
 
 
 def _by_its_own_rule(out: Expander, op: Any) -> bool:
+    if isinstance(op.base, Controlled) and isinstance(op.base.base, Exp):  # its `pow` would fail
+        with out.inside(Start(op.base.control_wires, op.base.control_values)):
+            out.apply(op.base.base.pow(op.z))
+        return True
     try:
         parts = op.base.pow(op.z)
     except (PowUndefinedError, *NEEDS_CONCRETE_VALUE):
@@ -70,7 +79,7 @@ def _principal_power(out: Expander, base: Any, z: Any) -> None:
     if isinstance(base, Controlled):
         with out.inside(Start(base.control_wires, base.control_values)):
             _principal_power(out, base.base, z)
-    elif rate := _RATES.get(type(rotation)):
+    elif (rate := _RATES.get(type(rotation))) and not is_complex_variable(rotation.data[0]):
         phase = rate * out.unbatched(out.real(rotation.data[0], base.name), 0, base.name)
         angle = jnp.arctan2(jnp.sin(phase), jnp.cos(phase)) * z / rate
         angle = angle if rotation is base else -angle

@@ -12,7 +12,7 @@ from qjit_frontend.quantum.operators.expansion import Expander, expands
 from qjit_frontend.quantum.operators.exponentials import rotate
 from qjit_frontend.quantum.operators.observables import Word, pauli_sums, pauli_terms
 from qjit_frontend.quantum.operators.seeding import RANDOM_TEMPLATES, seeded_operator
-from qjit_frontend.quantum.primitives import Qubit, as_array, positions
+from qjit_frontend.quantum.primitives import Qubit, positions
 
 # The rank of the parameter of templates that broadcast, but do not tell PennyLane so.
 RANKS: dict[type, int] = {
@@ -108,7 +108,7 @@ def _layers_after_basis_state(out: Expander, op: Any) -> None:
     def gates(weights: Any) -> list[Any]:
         return op.compute_decomposition(weights, wires=op.wires, **op.hyperparameters)
 
-    weights = as_array(op.data[0], np.float64)
+    weights = out.real(op.data[0], op.name)
     out.apply(*gates(weights[:0]))
     out.for_each(lambda angles: out.apply(*gates(angles[None])[1:]), weights)
 

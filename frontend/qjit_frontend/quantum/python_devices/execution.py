@@ -26,9 +26,12 @@ from qjit_frontend.compat.pennylane import UnchosenSeed
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
 from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, counts_bits, counts_for
 from qjit_frontend.quantum.operators import seeding
+from qjit_frontend.quantum.operators.exponentials import quarter_turns
+from qjit_frontend.quantum.operators.gates import is_gate_class
 from qjit_frontend.quantum.python_devices.primitive import Job, submit
-from qjit_frontend.quantum.tracer_substitution import Frozen, concrete
+from qjit_frontend.quantum.tracer_substitution import Frozen, concrete, tracers_in
 from qjit_frontend.tracing.source import current_line
+from qjit_runtime.errors import DifferentiableCompileError
 
 _SHIFTABLE = (ExpectationMP, VarianceMP, ProbabilityMP)
 
@@ -111,6 +114,10 @@ def run_tapes(
     tapes = [tape.copy(operations=map(seeding.seeded_operator, tape.operations)) for tape in tapes]
     for tape in tapes:
         for op in tape.operations:
+            if order and isinstance(op, qml.BasisRotation) and qml.math.requires_grad(op.data[0]):
+                raise DifferentiableCompileError(
+                    f"{op.name} has no derivative here, as the gates depend on run-time values"
+                )
             if isinstance(op, qml.BasisState) and not np.isin(op.data[0], (0, 1)).all():
                 raise ValueError(f"{op.name} needs a state of zeros and ones")
         for measurement in tape.measurements:
@@ -132,6 +139,13 @@ def run_tapes(
     ]
 
 
+def _has_complex_angle(op: Any) -> bool:
+    if isinstance(op, qml.ops.Adjoint | qml.ops.Controlled):
+        return _has_complex_angle(op.base)
+    angles = tracers_in(op.data) if is_gate_class(type(op)) else ()
+    return any(quarter_turns(angle) != 0 for angle in angles)
+
+
 def call_device(
     qnode: qml.QNode,
     run: Callable[[int, list[Any]], list[Any]],
@@ -149,13 +163,25 @@ def call_device(
         current_line(),
         is_random=any(tape.shots for tape in tapes),
         has_samples=any(isinstance(m, SampleMP | CountsMP) for t in tapes for m in t.measurements),
+        has_complex_angles=any(_has_complex_angle(op) for tape in tapes for op in tape.operations),
         has_hessian=has_hessian,
     )
     return jax.tree.unflatten(tree, submit(job, operands))
 
 
+def _traced_apart(op: Any) -> list[Any]:
+    """These lose their derivative unless it is JAX that decomposes them."""
+    if not (type(op) is qml.BasisRotation and tracers_in(op.data)):
+        return [op]
+    with qml.QueuingManager.stop_recording():
+        return op.decomposition()
+
+
 def execute_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> Sequence[Any]:
-    circuits = [(tape.operations, tape.measurements, tape.shots) for tape in tapes]
+    circuits = [
+        ([x for op in tape.operations for x in _traced_apart(op)], tape.measurements, tape.shots)
+        for tape in tapes
+    ]
     frozen = Frozen(circuits)
 
     def run(order: int, arrays: list[Any]) -> list[Any]:

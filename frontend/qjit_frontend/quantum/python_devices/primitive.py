@@ -20,6 +20,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching
 from xdsl.ir import SSAValue
 
+from qjit_frontend.compat.jax import held_weakly
 from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.derivatives.primitive import batch_in_turn, inexact_positions
@@ -43,6 +44,7 @@ def _joined(arrays: Sequence[Any], chosen: Sequence[int]) -> Any:
     return anp.concatenate([anp.ravel(arrays[i]) * np.float64(1) for i in chosen])
 
 
+@held_weakly
 @dataclass(frozen=True, eq=False)
 class Job:
     device: str
@@ -52,6 +54,7 @@ class Job:
     line: Line | None
     is_random: bool
     has_samples: bool
+    has_complex_angles: bool
     has_hessian: bool
     order: int = 0
 
@@ -93,6 +96,11 @@ device_p.def_abstract_eval(lambda *_, job: job.results)
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], job: Job) -> tuple[Any, list[Any]]:
     if job.has_samples:
         raise refusal("A sample has no derivative", DifferentiableCompileError, job.line)
+    if job.has_complex_angles:  # a shift rule would miss the change of its imaginary part
+        message = (
+            f"On {job.device}, a gate has no derivative by a complex angle; take its real part"
+        )
+        raise refusal(message, DifferentiableCompileError, job.line)
     if job.order and not job.has_hessian:
         message = (
             f"On {job.device}, a circuit with run-time control flow has only first derivatives"

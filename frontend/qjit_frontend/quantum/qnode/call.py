@@ -11,7 +11,7 @@ import pennylane as qml
 from jax.extend.core.primitives import copy_p
 from pennylane.measurements import Shots
 
-from qjit_frontend.compat.jax import StagedTracer
+from qjit_frontend.compat.jax import StagedTracer, lenient_promotion
 from qjit_frontend.compat.pennylane import own_queues, shots_of, with_last_options
 from qjit_frontend.quantum.capture.recording import record_tape
 from qjit_frontend.quantum.fast_indexing import fast_indexing
@@ -129,7 +129,7 @@ def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         qnode.compile_pipeline.insert(0, first)
     shots, function = shots_of(qnode, kwargs), _Call(qnode, args, kwargs)
     met: dict[Route, Obstacle] = {}
-    with fast_indexing(), own_queues():
+    with fast_indexing(), own_queues(), lenient_promotion():
         while True:
             decision = choose_route(qnode, shots, met)
             result = _TAKE[decision.route](qnode, function, shots, met)

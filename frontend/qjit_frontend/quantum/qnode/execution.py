@@ -22,7 +22,7 @@ from qjit_frontend.quantum.measurements import readout
 from qjit_frontend.quantum.measurements.averages import Moments, finish
 from qjit_frontend.quantum.measurements.custom import processed
 from qjit_frontend.quantum.measurements.requests import Request
-from qjit_frontend.quantum.measurements.sampling import Draws, finish_shots, take_shots
+from qjit_frontend.quantum.measurements.sampling import Draws, Tally, finish_shots, take_shots
 from qjit_frontend.quantum.primitives import (
     INTEGER,
     Settings,
@@ -62,6 +62,7 @@ class Plan:
     outcomes: Outcomes
     random_values: set[int]
     """The classical results that depend on mid-circuit measurements."""
+    postselects: bool
     discards: bool
     """Whether postselection may leave fewer shots than were asked for."""
     refills: bool
@@ -105,6 +106,8 @@ def _one_branch(plan: Plan, shots: Any) -> list[Any]:
         if isinstance(x, Draws):
             outcomes = np.zeros(shots, int) if x.outcomes is None else x.outcomes
             return finish_shots(request, x, x.read(outcomes), shots)
+        if isinstance(x, Tally):
+            return x.counts(x.shares / norm * shots, request.line)
         if isinstance(norm, Tracer) and request.kind != "value" and x.dtype.kind in "fc":
             x = x / (jnp.sqrt(norm) if request.kind == "state" else norm)
         return finish(request, x)
@@ -135,26 +138,55 @@ class _Totals(NamedTuple):
     weight: Any
     sums: dict[int, Any]
     rows: dict[int, Any]
+    scores: dict[int, Any]
+    """With shots, the sums of each moment's value times the change of its branch's norm."""
+
+
+def _mean(plan: Plan, totals: _Totals, i: int) -> Any:
+    """A moment's average over the branches.
+
+    The derivative of that ratio compares each shot with the mean of all, itself included, which
+    biases it. Here it is compared with the mean of the others.
+    """
+    total, mean = totals.sums[i], totals.sums[i] / totals.weight
+    if i not in totals.scores:
+        return mean
+    shots = totals.shots.astype(float)
+    drift = lax.stop_gradient(total) * (totals.weight - shots)
+    pairs = jnp.where(shots > 1, 1 / (shots * jnp.maximum(shots - 1, 1)), 0)
+    if plan.postselects:  # which changes the mean of the norms
+        estimate = mean + (totals.scores[i] - drift / shots) * pairs
+    else:
+        estimate = total / shots + (totals.scores[i] - drift) * pairs
+    return lax.stop_gradient(mean) + (estimate - lax.stop_gradient(estimate))
 
 
 def _all_branches(plan: Plan, shots: Any) -> list[Any]:
     traced = trace(partial(_run_branch, plan, shots), [], "branch")
     shapes = traced.out_tree.unflatten(traced.function.out_avals).found
     draws = {i: x for i, x in enumerate(shapes) if isinstance(x, Draws)}
+    tallies = {i: x for i, x in enumerate(shapes) if isinstance(x, Tally)}
+    shapes = [x.shares if isinstance(x, Tally) else x for x in shapes]
 
     def add_branch(state: tuple[Any, _Totals]) -> tuple[Any, _Totals]:
         totals, (weight, norm, found) = state[1], inline(traced)
+        found = [x.shares if isinstance(x, Tally) else x for x in found]
         sums = {
             i: found[i] if plan.requests[i].kind == "value" else total + weight * found[i]
             for i, total in totals.sums.items()
         }
         count = lax.convert_element_type(weight, np.int64)
         rows = _shuffle_in(totals.rows, dict(enumerate(found)), totals.shots, count)
-        totals = _Totals(totals.shots + count, totals.weight + weight * norm, sums, rows)
+        scores = {
+            i: total + weight * (norm - 1) * lax.stop_gradient(found[i])
+            for i, total in totals.scores.items()
+        }
+        totals = _Totals(totals.shots + count, totals.weight + weight * norm, sums, rows, scores)
         return instruction(Quantum.NEXT, result=INTEGER), totals
 
     def add_round(totals: _Totals) -> _Totals:
-        instruction(Quantum.SPLIT, 0 if shots is None else shots - totals.shots, line=plan.line)
+        left = 0 if shots is None else shots - totals.shots
+        instruction(Quantum.SPLIT, left, line=plan.line, may_reweigh=not (draws or tallies))
         return lax.while_loop(lambda state: state[0] != 0, add_branch, (np.int64(1), totals))[1]
 
     def empty_rows(x: Draws) -> Any:
@@ -162,15 +194,20 @@ def _all_branches(plan: Plan, shots: Any) -> list[Any]:
         return jnp.zeros((shots, *row.shape), row.dtype)
 
     sums = {i: lax.full(x.shape, 0, x.dtype) for i, x in enumerate(shapes) if i not in draws}
-    totals = _Totals(np.int64(0), np.float64(0), sums, {i: empty_rows(x) for i, x in draws.items()})
+    scores = {i: x for i, x in sums.items() if plan.requests[i].kind not in ("value", "counts")}
+    rows = {i: empty_rows(x) for i, x in draws.items()}
+    totals = _Totals(np.int64(0), np.float64(0), sums, rows, {} if shots is None else scores)
     totals = _until_full(add_round, totals, shots, plan.line) if plan.refills else add_round(totals)
 
     def result(i: int, request: Request) -> Any:
         if i in draws:
             kept = totals.shots if plan.discards else shots
             return finish_shots(request, draws[i], totals.rows[i], kept)
-        total = totals.sums[i]
-        return total if request.kind == "value" else finish(request, total / totals.weight)
+        if i in tallies:
+            return tallies[i].counts(totals.sums[i], request.line)
+        return (
+            totals.sums[i] if request.kind == "value" else finish(request, _mean(plan, totals, i))
+        )
 
     return [result(i, request) for i, request in enumerate(plan.requests)]
 

@@ -46,7 +46,6 @@ from qjit_passes.circuit.gates import Gate
 from qjit_runtime.errors import CompileError
 
 _SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
-_DEFAULT_STEP = 1e-6
 
 
 class UnknownWiresError(CompileError):
@@ -127,7 +126,7 @@ def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> t
 def _method(qnode: qml.QNode, shots: Shots) -> tuple[str, float]:
     name = str(getattr(qnode.diff_method, "__name__", qnode.diff_method))
     if name.startswith("finite"):
-        return "finite-diff", float(qnode.gradient_kwargs.get("h", _DEFAULT_STEP))
+        return "finite-diff", float(qnode.gradient_kwargs.get("h", 0.0))
     return "parameter-shift" if shots or name.startswith(_SHIFT_METHODS) else "adjoint", 0.0
 
 
@@ -251,6 +250,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         current_line(),
         outcomes,
         random_values,
+        postselects=any(selects),
         discards=thins and not fills,
         refills=fills and not settings.keeps_shots,
         comm=getattr(device, "split_over", None),

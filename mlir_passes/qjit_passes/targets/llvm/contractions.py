@@ -75,17 +75,11 @@ def _multiply(e: Emitter, a: _Matrix, b: _Matrix, c: _Matrix, dtype: np.dtype) -
         vectors = a.address, a.across, b.address, b.down
         total = fortran.call(e, "ddot", k, *vectors, result="double")
         access.store(access.load_term(c.address, "double") + total, c.address)
-    elif n == k == 1:
-        fortran.call(e, f"{letter}axpy", m, b.address, a.address, a.down, c.address, c.down)
-    elif n == 1:
+    elif n == 1 and k > 1:
         vectors = b.address, b.down, one, c.address, c.down or 1  # type: ignore[assignment]
         shape = a_stored.rows, a_stored.columns
         fortran.call(e, f"{letter}gemv", a_mode, *shape, one, *first, *vectors)
-    elif k == 1:
-        vectors = a.address, a.down, b.address, b.across
-        routine = f"{letter}ger{'u' * (dtype.kind == 'c')}"
-        fortran.call(e, routine, m, n, one, *vectors, c.address, c.leading)
-    else:
+    else:  # `axpy` and `ger` skip a factor of zero, and so would lose a NaN
         rest = b.address, b_stored.leading, one, c.address, c.leading
         fortran.call(e, f"{letter}gemm", a_mode, b_mode, m, n, k, one, *first, *rest)
 

@@ -17,6 +17,7 @@ from qjit_passes.targets.llvm.flow import rarely
 from qjit_passes.targets.llvm.plan import Plan
 from qjit_passes.targets.llvm.terms import Pair, Term, Value, literal, parts
 from qjit_runtime.errors import Site
+from qjit_runtime.sizes import readable
 
 Rule = Callable[["Emitter", Operation], Any]
 """Emits an op. Returns its result or a list of its results, or None if it has bound them."""
@@ -155,7 +156,7 @@ class Emitter(Code):
         size = bytes_of(buffer)
         if size >= 2**63:
             assert isinstance(buffer.owner, Operation)
-            raise error_at(buffer.owner, f"An array of {size} bytes is too large", MemoryError)
+            raise error_at(buffer.owner, f"An array of {readable(size)} is too large", MemoryError)
         if buffer in self.plan.placed:
             address = access.load_term(self.results, "ptr", self.plan.placed[buffer])
         elif self._fits_stack(size) and not self.plan.escapes(buffer):

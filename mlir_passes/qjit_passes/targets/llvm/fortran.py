@@ -1,7 +1,7 @@
 """Calls of BLAS and LAPACK, in the one form that suits every provider (see `qjit_runtime.blas`)."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -13,6 +13,7 @@ from qjit_passes.targets.llvm import access, flow
 from qjit_passes.targets.llvm.emitter import Emitter, rule
 from qjit_passes.targets.llvm.terms import Term, parts
 from qjit_runtime.blas import PREFIX, THREADS, WIDE
+from qjit_runtime.threads import MOST_ARGUMENTS
 
 _THREADED_ELEMENTS = 512 * 512  # of a matrix whose factorisation gains from the library's threads
 
@@ -25,7 +26,8 @@ def require_width(e: Emitter, size: int) -> None:
         e.unit.imports[WIDE] = None
 
 
-def call(e: Emitter, routine: str, *arguments: Argument, result: str = "void") -> Term:
+def _declare(e: Emitter, routine: str, arguments: Sequence[Argument], result: str) -> list[Term]:
+    """Gives the arguments as Fortran takes them."""
     terms, lengths = [], []
     for argument in arguments:
         if isinstance(argument, str):
@@ -38,7 +40,20 @@ def call(e: Emitter, routine: str, *arguments: Argument, result: str = "void") -
     terms += lengths
     e.unit.imports[PREFIX + routine] = None
     e.unit.declare(PREFIX + routine, result, [term.type for term in terms], "nounwind")
-    return e.invoke(f"@{PREFIX}{routine}", result, terms)
+    return terms
+
+
+def call(e: Emitter, routine: str, *arguments: Argument, result: str = "void") -> Term:
+    return e.invoke(f"@{PREFIX}{routine}", result, _declare(e, routine, arguments, result))
+
+
+def call_threaded(e: Emitter, routine: str, *arguments: Argument) -> None:
+    """For a routine that will use the library's threads, and so may need a large stack."""
+    words = [Term(e, "ptr", f"@{PREFIX}{routine}"), *_declare(e, routine, arguments, "void")]
+    with e.scratch(8 * (1 + MOST_ARGUMENTS)) as base:
+        for i, word in enumerate(words):
+            access.store(word, access.advance(base, 8 * i))
+        e.call("qjit_parallel_routine", "void", base)
 
 
 @contextmanager
@@ -133,8 +148,11 @@ def _lapack(e: Emitter, op: Operation) -> None:
             memory[i] = [_workspace(e, answer, length, dtype), length]
 
         def one(index: Term) -> flow.Values:
-            with single_threaded(e) if elements < _THREADED_ELEMENTS else nullcontext():
-                call(e, routine, *_arguments(e, op, index, memory))
+            if elements < _THREADED_ELEMENTS:
+                with single_threaded(e):
+                    call(e, routine, *_arguments(e, op, index, memory))
+            else:
+                call_threaded(e, routine, *_arguments(e, op, index, memory))
             e.poll()
             return ()
 

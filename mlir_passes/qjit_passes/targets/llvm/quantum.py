@@ -118,10 +118,15 @@ def _control(e: Emitter, op: Operation) -> None:
     _call(e, op, size_of(wires), wires, values, e.site(op, "ctrl"))
 
 
-@rule(*SCOPES[1:], Quantum.SPLIT, Quantum.WEIGHT, Quantum.NEXT, Quantum.PARK, Quantum.REVERSE)
+@rule(*SCOPES[1:], Quantum.WEIGHT, Quantum.NEXT, Quantum.PARK, Quantum.REVERSE)
 def _plain(e: Emitter, op: Operation) -> Term | None:
     returned = _call(e, op, *op.operands[1:])
     return returned if op.results else None
+
+
+@rule(Quantum.SPLIT)
+def _split(e: Emitter, op: Operation) -> None:
+    _call(e, op, op.operands[1], int(attribute(op, "may_reweigh", False)))
 
 
 @rule(Quantum.RELEASE)

@@ -5,6 +5,9 @@ later run follows them without looking at the state. Where memory allows so is t
 run then simulates only what follows its last fork.
 """
 
+import math
+
+from qjit_runtime.backends.interface import NOT_FINITE
 from qjit_runtime.backends.statevector.algebra import MATRIX_SIZE
 from qjit_runtime.backends.statevector.execute import OBSERVE, execute
 from qjit_runtime.backends.statevector.log import new_op
@@ -56,17 +59,24 @@ def _halves(sim: Register, qubit: int, copy: int) -> tuple[float, float]:
 
 
 @inline
-def _find_chances(sim: Register, qubit: int, chances: Ptr[float]) -> None:
-    # A branch of probability 0 has a second derivative all the same. An exact average holds for
-    # any positive chances, so such a branch gets one from the derivatives of the state.
-    is_curved = sim.is_split and not sim.shots and sim.order + sim.recorded > 1
+def _find_chances(sim: Register, qubit: int, chances: Ptr[float], site: int) -> None:
+    # A branch of probability 0 has a second derivative all the same. An average holds for any
+    # positive chances, so such a branch is given one: if it can be, by the state's derivatives.
+    is_curved = sim.is_split and sim.may_reweigh and sim.order + sim.recorded > 1
     catch_up(sim)
     zero, one = 0.0, 0.0
     for copy in range(sim.copies if is_curved else 1):
         if min(zero, one) <= _NEGLIGIBLE * (zero + one):
             halves = _halves(sim, qubit, copy)
             zero, one = zero + halves[0], one + halves[1]
-    if is_curved and sim.method != ADJOINT and min(zero, one) <= _NEGLIGIBLE * (zero + one):
+    if not zero + one < math.inf and (sim.shots or not sim.is_split):
+        fail(sim.ctx, ValueError, site, NOT_FINITE)
+    if is_curved and sim.shots:
+        # These chances leave half of the shots on the likeliest branch, however deep it is.
+        least = 1 / ((sim.depth + 2) * (sim.depth + 2))
+        one = min(max(one / (zero + one), least), 1 - least) if zero + one > 0 else 0.5
+        zero = 1 - one
+    elif is_curved and sim.method != ADJOINT and min(zero, one) <= _NEGLIGIBLE * (zero + one):
         zero, one = 1.0, 1.0
     for outcome, norm in enumerate((zero, one)):
         chances[outcome] = 0.0 if norm <= _NEGLIGIBLE * (zero + one) else norm / (zero + one)
@@ -76,18 +86,35 @@ def _forks(sim: Register) -> Ptr[Fork]:
     return k.cast(Ptr[Fork], sim.forks.memory)
 
 
+@inline
+def _share(sim: Register) -> tuple[float, float]:
+    """The branch's weight and its rarity, which are kept apart so that neither underflows."""
+    if sim.depth == 0:
+        return float(max(sim.shots, 1)), 0.0
+    fork = _forks(sim)[sim.depth - 1]
+    return fork.weights[fork.outcome], fork.rarity
+
+
 @export
 def qjit_sim_weight(ctx: Context, sim: Register) -> float:
-    if sim.depth == 0:
-        return float(max(sim.shots, 1))
-    fork = _forks(sim)[sim.depth - 1]
-    return fork.weights[fork.outcome]
+    weight, rarity = _share(sim)
+    if weight > 0 and not sim.has_rarity:
+        sim.rarity, sim.has_rarity = rarity, True
+    return weight * k.exp(rarity - sim.rarity) if weight > 0 else weight
 
 
 @inline
-def _divide(sim: Register, fork: Fork, postselect: int) -> None:
+def _check_possible(sim: Register, fork: Fork, site: int) -> None:
+    if fork.chances[fork.outcome] == 0:
+        message = "outcome {} cannot be postselected: its probability is 0"
+        fail(sim.ctx, ValueError, site, message, fork.outcome)
+
+
+@inline
+def _divide(sim: Register, fork: Fork, postselect: int, site: int) -> None:
     """Shares the branch's weight between the outcomes."""
-    weight, chances, weights = qjit_sim_weight(sim.ctx, sim), fork.chances, fork.weights
+    weight, fork.rarity = _share(sim)
+    chances, weights = fork.chances, fork.weights
     weights[0], weights[1] = weight * chances[0], weight * chances[1]
     if sim.shots and chances[0] > 0 and chances[1] > 0:
         weights[1] = qjit_random_binomial(sim.ctx, int(weight), chances[1])
@@ -101,8 +128,11 @@ def _divide(sim: Register, fork: Fork, postselect: int) -> None:
     if postselect != _ANY:
         kept = fork.outcome = postselect & 1
         weights[1 - kept] = 0.0
-        if postselect & _KEEPS_SHOTS and sim.shots and chances[kept] > 0:
+        if postselect & _KEEPS_SHOTS and sim.shots:
+            _check_possible(sim, fork, site)
             weights[kept] = weight
+        elif not sim.shots and chances[kept] > 0:
+            weights[kept], fork.rarity = weight, fork.rarity + k.log(chances[kept])
 
 
 @inline
@@ -144,18 +174,16 @@ def qjit_sim_measure(
     qubit = qubit_of(sim, wire, 0, site)
     fork = sim.forks.reserve(ctx, Fork, sim.depth + 1)[sim.depth]
     if sim.depth == sim.fork_count:
-        _find_chances(sim, qubit, fork.chances)
+        _find_chances(sim, qubit, fork.chances, site)
         if sim.is_split:
-            _divide(sim, fork, postselect)
+            _divide(sim, fork, postselect, site)
             _take_snapshot(sim, fork)
             sim.fork_count += 1
         elif postselect == _ANY:
             fork.outcome = int(qjit_random_uniform(ctx) < fork.chances[1])
         else:
             fork.outcome = postselect & 1
-            if fork.chances[fork.outcome] == 0:
-                message = "outcome {} cannot be postselected: its probability is 0"
-                fail(ctx, ValueError, site, message, fork.outcome)
+            _check_possible(sim, fork, site)
     elif fork.outcome and fork.snapshot:
         _resume(sim, fork)
     sim.depth += sim.is_split
@@ -164,8 +192,9 @@ def qjit_sim_measure(
 
 
 @export
-def qjit_sim_split(ctx: Context, sim: Register, shots: int) -> None:
+def qjit_sim_split(ctx: Context, sim: Register, shots: int, may_reweigh: int) -> None:
     sim.is_split, sim.shots, sim.branches = True, shots, 0
+    sim.may_reweigh = may_reweigh != 0 or shots == 0
 
 
 @export

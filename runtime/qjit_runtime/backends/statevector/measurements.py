@@ -178,5 +178,7 @@ def qjit_sim_sample(
     qubits = qubits_of(sim, count, wires, site)
     fuse_cone(sim, qubits[count], 0)
     seek(sim, sim.origin, sim.length)
+    outer, sim.site = sim.site, site
     draw_samples(sim, count, qubits, shots, result)
+    sim.site = outer
     tidy(sim)

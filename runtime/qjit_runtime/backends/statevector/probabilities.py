@@ -1,9 +1,13 @@
 """Marginal probabilities, their cotangent, and sampling: each is one pass over the state."""
 
+import math
+
+from qjit_runtime.backends.interface import NOT_FINITE
 from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import Complex, lane_bits, load, read, store
 from qjit_runtime.backends.statevector.execute import MOST_SLICES, add_to, is_large
 from qjit_runtime.backends.statevector.records import Measurement, Register
+from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
 from qjit_runtime.core.random import qjit_random_binomial, qjit_random_uniform
 from qjit_runtime.kernel import Const, Ptr, Struct, attributes, inline, kernel
@@ -204,6 +208,8 @@ def draw_samples(sim: Register, count: int, qubits: Ptr[int], shots: int, result
     total = 0.0
     for block in range(blocks):
         totals[block] = total = total + totals[block]
+    if shots and not 0 < total < math.inf:
+        fail(sim.ctx, ValueError, sim.site, NOT_FINITE)
     for first in range(0, shots, _BATCH):
         found, batch = result + first, min(shots - first, _BATCH)
         _draw_blocks(sim, totals, blocks, batch, found, left)

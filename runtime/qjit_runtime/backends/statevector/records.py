@@ -178,6 +178,7 @@ class Fork(Struct):
     outcome: int
     chances: Ptr[float] = embedded(2)
     weights: Ptr[float] = embedded(2)
+    rarity: float  # in an exact average, the logarithm of the chance of its postselections
     snapshot: Ptr[float]  # the state before it, until its second outcome has its turn
     zeros: int
 
@@ -238,6 +239,9 @@ class Register(Struct):
 
     is_split: bool
     shots: int
+    may_reweigh: bool  # the shots need not go by the outcomes' probabilities
+    rarity: float  # that of the first branch, to which the weights of all are relative
+    has_rarity: bool
     forks: Growing = embedded()
     fork_count: int
     depth: int

@@ -31,7 +31,7 @@ def getrlimit(resource: i32, limits: Ptr[int]) -> i32: ...  # type: ignore[empty
 
 @inline
 def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
-    needed = _AMPLITUDE_BYTES * states * k.exp(qubits * 0.6931471805599453)
+    needed = _AMPLITUDE_BYTES * states * k.reinterpret(min(1023 + qubits, 2047) << 52)
     if needed < _SMALL_BYTES:
         return
     available, limits = process[0].memory_limit, k.stack(int, 2)
@@ -39,9 +39,7 @@ def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
         available = min(available, limits[0])
     available -= ctx.heap.live_bytes
     if needed > available:
-        if qubits < 1000:  # exactly, while a float can hold it
-            needed = _AMPLITUDE_BYTES * states * k.reinterpret((1023 + qubits) << 52)
-        message = "{} qubits need {:,.0f} bytes of memory, and at most {:,} are available"
+        message = "{:,} qubits need {:size} of memory, and at most {:size} are available"
         fail(ctx, MemoryError, site, message, qubits, needed, available)
 
 

@@ -103,6 +103,14 @@ class _Walk(Struct):
 
 
 @inline
+def _step(sim: Register) -> float:
+    """By default, one that balances rounding against truncation for the order of the derivative."""
+    if sim.difference:
+        return sim.difference
+    return k.table([0.0, 1e-6, 2e-4, 3e-3, 1e-2, 2e-2, 4e-2, 6e-2])[sim.order + sim.recorded]
+
+
+@inline
 def _rule_for(sim: Register, op: Op) -> int:
     if sim.method != SHIFT:
         return _QUADRATIC_RULE if sim.order <= 2 else _SEXTIC_RULE
@@ -128,7 +136,7 @@ def _collect(sim: Register, step: Step, position: int, knobs: _Knob) -> _Knob:
             knob.op, knob.position, knob.rule = op, position, _rules()[_rule_for(sim, op)]
             knob.number = op.array.entries + j if op.array else k.address_of(op, "angle")
             knob.rate, knob.sign = 1.0 if op.array else op.rate, -1.0 if j & 1 else 1.0
-            knob.unit = 1.0 if sim.method == SHIFT else sim.difference * abs(knob.rate)
+            knob.unit = 1.0 if sim.method == SHIFT else _step(sim) * abs(knob.rate)
             knob.slot, knob.stride = NO_SLOT if op.slot == NO_SLOT else op.slot + j, numbers
             for copy in range(1, 1 << sim.order if op.deltas else 0):
                 if op.deltas[copy * numbers + j] != 0:

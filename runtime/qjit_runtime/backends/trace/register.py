@@ -123,10 +123,10 @@ def qjit_trace_sample(
 
 
 @export
-def qjit_trace_split(ctx: Context, trace: Register, shots: int) -> None:
+def qjit_trace_split(ctx: Context, trace: Register, shots: int, may_reweigh: int) -> None:
     trace.shots = shots
     if trace.inner:
-        trace.pass_on("split", shots)
+        trace.pass_on("split", shots, may_reweigh)
 
 
 @export

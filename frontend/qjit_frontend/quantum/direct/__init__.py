@@ -1,0 +1,1 @@
+"""Runs a PennyLane tape on a back end as data, with nothing compiled. `qjit.qubit` does so."""
