@@ -36,6 +36,7 @@ def qjit(
     capture: bool | str = "global",
     skip_preprocess: bool = False,
     interface: str = "jax",
+    method: str | None = None,
 ) -> Any:
     """Compiles a function of PennyLane and JAX to machine code, once for each signature.
 
@@ -50,6 +51,8 @@ def qjit(
             for. Strings, ranges, classes, functions and graphs are always static.
         interface: with "numpy", results are those of the plain function: NumPy's arrays, a dict
             for `counts`, and no shot that postselection has discarded.
+        method: how every circuit is simulated: "state_vector", "density_matrix", "trajectories",
+            "light_cones", "stabiliser" or "mps". By default, the cheapest that is exact.
         seed: makes every call draw the same shots and measurement outcomes.
         disable_assertions: leaves `debug_assert` out.
         keep_intermediate: writes each stage's IR into a new folder named after the function.

@@ -31,10 +31,12 @@ from qjit.decorator import qjit
 from qjit_frontend.compat.pennylane import own_queues
 from qjit_frontend.mpi.handles import ranks_for_state
 from qjit_frontend.quantum.direct import running
-from qjit_frontend.quantum.direct.listing import DYNAMIC, NeedsCompiling
+from qjit_frontend.quantum.direct.listing import COMPILED, NeedsCompiling
 from qjit_frontend.quantum.direct.varied import is_trainable, with_own_parameters
 from qjit_frontend.quantum.operators.expansion import is_users
+from qjit_frontend.quantum.primitives import TARGET, Target
 from qjit_frontend.tracing.source import current_line, with_line
+from qjit_frontend.tracing.state import setting
 
 _ADJOINT = ("adjoint", "best")
 
@@ -107,7 +109,7 @@ class QjitQubit(Device):
             return False
         kinds = (ExpectationMP, VarianceMP, ProbabilityMP)
         return circuit is None or (
-            not (circuit.shots or any(isinstance(op, DYNAMIC) for op in circuit.operations))
+            not (circuit.shots or any(isinstance(op, COMPILED) for op in circuit.operations))
             and all(type(m) in kinds and not is_trainable(m.obs) for m in circuit.measurements)
             and all(m.obs is not None or type(m) is ProbabilityMP for m in circuit.measurements)
         )
@@ -147,12 +149,13 @@ class QjitQubit(Device):
         return found if tape.shots.has_partitioned_shots else [found]
 
     def _result(self, tape: QuantumScript, config: Any) -> Any:
-        if tape.batch_size is not None and not any(isinstance(op, DYNAMIC) for op in tape):
+        if tape.batch_size is not None and not any(isinstance(op, COMPILED) for op in tape):
             tapes, join = qml.transforms.broadcast_expand(tape)
             return join([self._result(row, config) for row in tapes])
         machine = self._machine()
         try:
-            rows = running.results(machine, tape)
+            with setting(TARGET, Target(is_split=bool(machine.comm))):
+                rows = running.results(machine, tape)
         except NeedsCompiling:
             rows = self._compiled_results(tape, config, machine.rng)
         rows = [
@@ -168,7 +171,7 @@ class QjitQubit(Device):
     def compute_derivatives(
         self, circuits: Sequence[QuantumScript], execution_config: Any = None
     ) -> Any:
-        with _in_python():
+        with _in_python(), setting(TARGET, Target(is_split=bool(self.split_over))):
             found = [running.derivatives(self._machine(), tape) for tape in circuits]
         return tuple(_squeezed([*map(_squeezed, rows)]) for rows in found)
 

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from xdsl.context import Context
 from xdsl.passes import ModulePass
 
+from qjit_frontend.quantum.primitives import Method
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.pipeline import PASSES, Pass
 
@@ -39,6 +40,7 @@ class Options:
     seed: int | None = None
     circuit_passes: Mapping[str, Any] | None = None
     returns_numpy: bool = False
+    method: Method | None = None
 
     @property
     def for_translation(self) -> dict[str, bool]:
@@ -112,4 +114,6 @@ def checked(given: Mapping[str, Any]) -> Options:
         seed=_seed(given["seed"]),
         circuit_passes=given["circuit_transform_pipeline"],
         returns_numpy=_one_of("interface", given["interface"], ("jax", "numpy")) == "numpy",
+        method=given["method"]
+        and Method(_one_of("method", given["method"], tuple(x.value for x in Method))),
     )

@@ -77,3 +77,22 @@ def ry_ladder(weights):
             qml.RY(angle, wire)
         for wire in range(len(layer) - 1):
             qml.CNOT([wire, wire + 1])
+
+
+def differences(function, x):
+    steps = 1e-5 * np.eye(x.size).reshape(-1, *x.shape)
+    return np.stack([(function(x + h) - function(x - h)) / 2e-5 for h in steps], axis=-1)
+
+
+def natively(function, *arguments, **options):
+    """Compiles and calls a function, whose program must have no call into Python."""
+    compiled = qjit.qjit(function, **options)
+    result = compiled(*arguments)
+    assert "runtime.callback" not in compiled.mlir
+    return result
+
+
+def assert_drawn_from(counts, chances):
+    """Within five standard deviations, and never an outcome that cannot occur."""
+    expected = np.sum(counts) * np.asarray(chances)
+    assert np.all(abs(counts - expected) <= 5 * np.sqrt(abs(expected)) + 1e-6), (counts, expected)

@@ -148,6 +148,8 @@ class Quantum:
     GATE = "quantum.gate"
     GATES = "quantum.gates"
     MATRIX = "quantum.matrix"
+    CHANNEL = "quantum.channel"
+    EVOLVE = "quantum.evolve"
     CONTROL = "quantum.control"
     END_CONTROL = "quantum.end_control"
     ADJOINT = "quantum.adjoint"

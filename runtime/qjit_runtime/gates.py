@@ -28,6 +28,10 @@ def encode_word(word: str) -> list[int]:
     return [sum((letter in pair) << k for k, letter in enumerate(word)) for pair in ("XY", "ZY")]
 
 
+def decode_word(x: int, z: int, length: int) -> str:
+    return "".join("IXZY"[(x >> k & 1) + 2 * (z >> k & 1)] for k in range(length))
+
+
 class Row(NamedTuple):
     """`matrix` itself, or exp(rate * parameter * matrix), whose square must be -1."""
 
@@ -175,6 +179,13 @@ GATES: dict[str, GateKind] = {
 NAMES = list(GATES)
 """By the code that a header has."""
 
+CHANNEL_NAMES = [
+    *("AmplitudeDamping", "GeneralizedAmplitudeDamping", "PhaseDamping", "DepolarizingChannel"),
+    *("BitFlip", "PhaseFlip", "ResetError", "PauliError", "ThermalRelaxationError"),
+    *("QubitChannel", "QubitDensityMatrix"),
+]
+"""By the code under which a trace lists them."""
+
 # A rotation about a Pauli word is one of these: by its count of Y's modulo 4 if it flips a qubit,
 # the fifth if it does not, and the last if it is the identity.
 WORD_ROTATIONS = [Row(-1j * generator, 0, 0.5) for generator in (_X, _Y, -_X, -_Y, _Z, _I)]
@@ -200,6 +211,5 @@ def encode(
 def decode(header: Sequence[int]) -> tuple[tuple[bool, ...], bool, str]:
     """The `controls`, `adjoint` and `word` of a gate's header."""
     code, wires, controls, values, flags, x, z, _ = header
-    letters = range(wires if GATES[NAMES[code]].has_word else 0)
-    word = "".join("IXZY"[(x >> k & 1) + 2 * (z >> k & 1)] for k in letters)
+    word = decode_word(x, z, wires if GATES[NAMES[code]].has_word else 0)
     return tuple(bool(values >> k & 1) for k in range(controls)), bool(flags & 1), word

@@ -92,7 +92,7 @@ def foreign_private_names():
     """By file, the names with an underscore that it takes from objects which are not ours."""
     files = [*ROOT.glob("qjit/**/*.py"), *ROOT.glob("frontend/**/*.py")]
     nodes = {file: list(ast.walk(ast.parse(file.read_text()))) for file in files}
-    ours, used = {"_make", "_replace", "_asdict", "_getframe", "_exit"}, defaultdict(set)
+    ours, used = {"_fields", "_make", "_replace", "_asdict", "_getframe", "_exit"}, defaultdict(set)
     for file, node in ((each, part) for each in files for part in nodes[each]):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("self", "cls"):
             ours.add(node.attr)

@@ -50,7 +50,7 @@ def test_derivatives_are_blas_calls_too():
     expected = jax.tree.leaves(jax.jit(jax.grad(loss))(pairs))
     for found, wanted in zip(jax.tree.leaves(compiled(pairs)), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-11)
-    assert routines(compiled) == {"ddot", "daxpy", "dgemv", "dger", "dgemm"}
+    assert routines(compiled) == {"ddot", "dgemv", "dgemm"}
 
 
 def test_products_that_are_shared_among_threads():

@@ -112,9 +112,7 @@ def test_routine_that_only_the_derivative_needs_is_named(choose, tmp_path):
     choose(build(tmp_path, 0))
     np.testing.assert_allclose(qjit.qjit(norm)(A), norm(A))
     assert qjit.debug.blas_info().symbols == {"ddot": "ddot_", "dgemv": "dgemv_"}
-    with pytest.raises(
-        qjit.CompileError, match=r"d(ger|axpy) .*libpartial.so \(tried d(ger|axpy)_"
-    ):
+    with pytest.raises(qjit.CompileError, match=r"dgemm .*libpartial.so \(tried dgemm_"):
         qjit.qjit(qjit.grad(norm))(A)
 
 

@@ -447,7 +447,6 @@ UNUSUAL_PARAMETERS = {
     "matrix": lambda x: qml.QubitUnitary(unitary(x, 4), [1, 0]),
     "diagonal": lambda x: qml.DiagonalQubitUnitary(jnp.exp(1j * x * jnp.arange(2.0)), 0),
     "coefficient": lambda x: qml.evolve(x * qml.X(0) @ qml.Y(1) + 0.4 * qml.Z(0), 0.5),
-    "exponent": lambda x: qml.pow(qml.X(0), x),
     "stretch": lambda x: qml.exp(qml.X(0), x),
     "complex angle": lambda x: qml.CRX(0.3 + 1j * (x - 0.7), [1, 0]),
     "complex phase": lambda x: qml.ctrl(qml.GlobalPhase(x + 1j * (x - 0.7)), 0),

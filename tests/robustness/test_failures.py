@@ -92,7 +92,8 @@ def test_sampling_a_nan_state_does_not_spoil_the_next_call():
         qml.RX(angle, 0)
         return qml.sample(wires=[0, 1])
 
-    assert np.isin(circuit(np.nan), [0, 1]).all()
+    with pytest.raises(ValueError, match="NaN"):
+        circuit(np.nan)
     assert circuit(np.pi).tolist() == [[1, 0]] * 20
 
 

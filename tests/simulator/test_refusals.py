@@ -42,10 +42,12 @@ def test_bad_input(message):
     assert memory.memory_stats().live_bytes == before
 
 
-@pytest.mark.parametrize(("qubits", "recorded"), [(45, 0), (45, 1), (70, 0)])
-def test_a_state_that_cannot_fit(qubits, recorded):
-    needed = 16 * 2 ** (qubits + recorded)
-    with pytest.raises(MemoryError, match=f"{qubits} qubits need {needed:,} bytes"):
+@pytest.mark.parametrize(
+    ("qubits", "recorded", "needed"),
+    [(45, 0, "512 TiB"), (45, 1, "1 PiB"), (1001, 0, "about 10.303")],
+)
+def test_a_state_that_cannot_fit(qubits, recorded, needed):
+    with pytest.raises(MemoryError, match=f"{qubits:,} qubits need {needed}"):
         run(lambda native: native.fail_in("new", qubits, 0, 0, recorded, SITE))
 
 

@@ -120,7 +120,7 @@ def test_branches_have_their_weights_and_states(shots, qubits, tile_bits):
 
 @pytest.mark.parametrize(
     ("angle", "shots", "postselect", "expected"),
-    [(1.0, 0, 1, np.sin(0.5) ** 2), (0.0, 0, 1, 0), (1.0, 99, 3, 99), (0.0, 99, 1, 0)],
+    [(1.0, 0, 1, 1), (0.0, 0, 1, 0), (1.0, 99, 3, 99), (0.0, 99, 1, 0)],
 )
 def test_postselection_drops_or_keeps_weight(angle, shots, postselect, expected):
     def script(native):

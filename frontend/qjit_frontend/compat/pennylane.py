@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from inspect import signature
+from inspect import getclosurevars, signature
 from numbers import Integral
 from types import FunctionType
 from typing import Any
@@ -308,5 +308,16 @@ def with_generator(device: Any, new_seed: Callable[[], int]) -> Any:
 
 def seed_of(device: Any) -> Any:
     """A simulator's JAX key, or else its NumPy generator, or else None."""
-    key = vars(device).get("_prng_seed")
+    key = vars(device).get("_prng_seed", vars(device).get("_prng_key"))
     return vars(device).get("_rng") if key is None else key
+
+
+def span_of_pwc(function: Any) -> tuple[Any, Any] | None:
+    """The first and the last time of what `qml.pulse.pwc` has made; None for another function."""
+    if getattr(function, "__code__", None) is not _PWC:
+        return None
+    variables = getclosurevars(function).nonlocals
+    return variables["t0"], variables["t1"]
+
+
+_PWC = qml.pulse.pwc(1).__code__

@@ -3,6 +3,7 @@
 `vmap`, `lax.map` and parameter broadcasting all arrive as a `scan` that carries nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from qjit_runtime.threads import configured_threads
 
 _LEAST_COUNT = 4
 _MOST_QUBITS = 15
+_BITS_FOR_A_QUBIT = defaultdict(int, statevector=1, density=2)
 _MOST_GRADIENT_BYTES = 2**26  # each item has its own gradient of what the items share
 
 
@@ -47,7 +49,8 @@ def outline_batch(scope: Scope, scan: JaxprEqn) -> FuncOp | None:
 def _stays_in_order(op: Operation, is_differentiated: bool) -> bool:
     if op.name == Quantum.ALLOC:
         is_distributed = bool(op.operands)
-        return is_distributed or attribute(op, "qubits") > _MOST_QUBITS
+        bits = attribute(op, "qubits") * _BITS_FOR_A_QUBIT[attribute(op, "backend", "statevector")]
+        return is_distributed or bits > _MOST_QUBITS
     if op.name == Runtime.CALLBACK:
         return True
     if op.name == Runtime.ASSERT or not effects_of(op).observable:

@@ -4,8 +4,10 @@ None of them names the register: they carry an effect, so equation order is prog
 register is the one of the QNode that is being translated. Their rules are in `translation`.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
 import jax
@@ -50,6 +52,7 @@ operators_p = _on_register("operators")
 instruction_p = _on_register("instruction")
 measure_p = _on_register("measure")
 prepare_p = _on_register("prepare")
+mixture_p = _on_register("mixture")
 state_p = _on_register("state")
 check_p = _on_register("check")
 positions_p = _on_register("positions")
@@ -84,6 +87,32 @@ def _register_type(*_: Any, function: Function, is_random: bool, **__: Any) -> t
 make_transformable(register_p)
 
 
+class Method(Enum):
+    """How a circuit is simulated. The values are what a user may force, and `specs` reports."""
+
+    STATE_VECTOR = "state_vector"
+    DENSITY_MATRIX = "density_matrix"
+    TRAJECTORIES = "trajectories"
+    STABILISER = "stabiliser"
+    MPS = "mps"
+    LIGHT_CONES = "light_cones"
+
+
+class Target(NamedTuple):
+    """What operators are expanded for."""
+
+    method: Method = Method.STATE_VECTOR
+    may_be_noisy: bool = False
+    """Whether the device takes channels, even if the method was chosen for none."""
+    is_split: bool = False
+    is_watched: bool = False
+    """Whether the circuit is being drawn or counted."""
+    is_differentiated: bool = False
+
+
+TARGET: ContextVar[Target] = ContextVar("target", default=Target())  # noqa: B039
+
+
 @dataclass(frozen=True)
 class Settings:
     labels: tuple[Hashable, ...]
@@ -98,10 +127,11 @@ class Settings:
     """Whether postselection forces its outcome, instead of discarding shots."""
     backend: str | None = None
     """One of `BACKENDS`, by default the state vector."""
-    transform: Callable[[list[Any]], list[Any]] | None = None
+    transform: Any = None
     """What PennyLane's transforms make of each stretch of operators that the function queues."""
     stream: Stream | None = field(default=None, compare=False)
     """The device's, if the circuit draws from it."""
+    target: Target = Target()  # noqa: RUF009
 
 
 @held_weakly
@@ -217,9 +247,9 @@ def measure(
     )[0]
 
 
-def check(condition: Any, message: str, line: Line | None) -> None:
-    """Stops the compiled program unless the condition holds."""
-    check_p.bind(condition, message=message, line=line)
+def check(condition: Any, message: str, line: Line | None, of_value: bool = False) -> None:
+    """Stops the compiled program unless the condition holds; `of_value`, with a `ValueError`."""
+    check_p.bind(condition, message=message, line=line, of_value=of_value)
 
 
 def inline(traced: Traced, is_circuit: bool = False) -> Any:

@@ -77,6 +77,8 @@ _CONTAINERS: dict[type, _Container] = {
 def _container(kind: type) -> _Container | None:
     if is_dataclass(kind) and kind.__module__.startswith(__package__):
         return _OBJECT
+    if kind.__module__.startswith("pennylane.pulse"):  # Hamiltonians, and the envelopes in them
+        return _OBJECT
     return next((_CONTAINERS[base] for base in kind.__mro__ if base in _CONTAINERS), None)
 
 

@@ -33,6 +33,10 @@ class Specialisation:
     """Whether the program uses its indices as arrays, so loops are unrolled only if need be."""
     finds_hidden_batches: bool = False
     """Whether operators are decomposed an extra time, to see if their parts broadcast."""
+    finds_hidden_noise: bool = False
+    """Whether a device that takes channels is taken to have some."""
+    avoids_stabiliser: bool = False
+    """Whether a Clifford circuit turns out to have a derivative, or a part that is not one."""
     calls_null_qubit: bool = False
     """Whether `null.qubit` is called through Python, which takes any operator."""
     simulates_wide_circuits: bool = False

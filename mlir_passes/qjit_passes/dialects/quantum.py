@@ -12,9 +12,9 @@ from xdsl.irdl import irdl_attr_definition
 from qjit_passes.dialects.define import TYPES, define, shaped
 from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.effects import ALL, COMPUTES, Effects
-from qjit_passes.ir.types import Handle, is_inexact, size_of
+from qjit_passes.ir.types import Handle, is_inexact, shape_of, size_of
 from qjit_passes.ops import MemRef, Quantum
-from qjit_runtime.backends.interface import BACKENDS, METHODS, SHAPES, TRACES
+from qjit_runtime.backends.interface import BACKENDS, CHANNELS, METHODS, SHAPES, TRACES
 from qjit_runtime.gates import GATES, HEADER_WORDS, NAMES, WIDEST_MASK
 
 
@@ -86,6 +86,24 @@ def _check_matrix(op: Operation) -> str | None:
     return shaped(op.operands[1:-1], *[2 ** size_of(op.operands[-1])] * rank)
 
 
+def _check_channel(op: Operation) -> str | None:
+    rows, terms = 2 ** size_of(op.operands[-1]), shape_of(op.operands[1])[:1]
+    shapes = {
+        "superoperator": (rows**2, rows**2),
+        "kraus": (*terms, rows, rows),
+        "mixture": (rows, rows),
+        "paulis": (rows**2,),
+        "named": terms,
+    }
+    return shaped(op.operands[1:-1], *shapes[attribute(op, "form")])
+
+
+def _check_evolve(op: Operation) -> str | None:
+    if size_of(op.operands[-2]) > WIDEST_MASK:
+        return f"may have at most {WIDEST_MASK} wires"
+    return shaped(op.operands[-1:], size_of(op.operands[1]), 2)
+
+
 def _check_state(op: Operation) -> str | None:
     alloc = op.operands[0].owner
     qubits = attribute(alloc, "qubits") if isinstance(alloc, Operation) else None
@@ -113,7 +131,7 @@ define(
 )
 define(Quantum.RELEASE, "(register)", "Frees it.", Effects(frees=[0]))
 
-GATE_OPS = (Quantum.GATE, Quantum.GATES, Quantum.MATRIX)
+GATE_OPS = (Quantum.GATE, Quantum.GATES, Quantum.MATRIX, Quantum.CHANNEL, Quantum.EVOLVE)
 SCOPES = (Quantum.CONTROL, Quantum.END_CONTROL, Quantum.ADJOINT, Quantum.END_ADJOINT)
 
 # Gates. One that is marked `active` has a `quantum.gradient` in the backward sweep.
@@ -144,6 +162,25 @@ define(
     {"shape": SHAPES, "what": str},
     {"active": bool},
     _check_matrix,
+)
+define(
+    Quantum.CHANNEL,
+    "(register, entries: c128[]+, wires: i64[])",
+    "Applies noise, given in the `form` that the back end takes. Error messages call it `what`.",
+    lambda op: _DRAWS if attribute(op, "form") in ("kraus", "paulis") else _UPDATES,
+    {"form": CHANNELS, "what": str},
+    {"active": bool},
+    _check_channel,
+)
+define(
+    Quantum.EVOLVE,
+    "(register, coefficients: c128[]+, wires: i64[], words: i64[])",
+    """Applies the exponential of a sum of Pauli words, each an X and a Z mask. If it is `unitary`,
+    only the imaginary parts of the coefficients count.""",
+    _UPDATES,
+    {"unitary": bool, "what": str},
+    {"active": bool},
+    _check_evolve,
 )
 define(
     Quantum.CONTROL,

@@ -35,9 +35,11 @@ define(Runtime.ESTIMATE_RSQRT, "(number) -> number", "1/sqrt, in IR that was sav
 define(
     Runtime.ASSERT,
     "(i1)",
-    "Stops the call with the message `what` unless the operand is true.",
+    """Stops the call with the message `what` unless the operand is true.
+    It raises a `RuntimeError`, or `of_value` a `ValueError`.""",
     Effects(observable=True),
     {"what": str},
+    {"of_value": bool},
 )
 define(
     Runtime.LAPACK,

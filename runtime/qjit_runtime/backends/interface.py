@@ -6,7 +6,7 @@ to that record, so compiled code is the same for all back ends once the register
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from qjit_runtime.core.context import Context
@@ -22,11 +22,14 @@ class Provider(NamedTuple):
 
 BACKENDS = {
     "statevector": Provider("qjit_runtime.backends.statevector", "qjit_sim_"),
+    "density": Provider("qjit_runtime.backends.density", "qjit_density_"),
     "trace": Provider("qjit_runtime.backends.trace", "qjit_trace_"),
 }
 
 METHODS = {"adjoint": 0, "parameter-shift": 1, "finite-diff": 2}
 SHAPES = {"matrix": 0, "diagonal": 1, "state": 2}
+CHANNELS = {"superoperator": 0, "kraus": 1, "mixture": 2, "paulis": 3, "named": 4}
+"""The forms of a channel. Each back end takes one or two, and passes over "named"."""
 TRACES = {"counts": 0, "depth": 1, "gates": 2}
 """What the trace back end may keep of a circuit. Each includes those before it."""
 
@@ -58,6 +61,8 @@ class Backend(Struct):
     # The log. None of these needs a state.
     gates: Callable[[Context, Ptr, int, Ptr[Header], Ptr[int], Jet, int], None]
     matrix: Callable[[Context, Ptr, int, int, Ptr[int], Jet, int, int], None]
+    channel: Callable[[Context, Ptr, int, int, Ptr[int], int, Jet, int, int], None]
+    evolve: Callable[[Context, Ptr, int, Ptr[int], int, Ptr[int], int, Jet, int, int], None]
     control: Callable[[Context, Ptr, int, Ptr[int], Ptr[int], int], None]
     end_control: Callable[[Context, Ptr], None]
     adjoint: Callable[[Context, Ptr], None]
@@ -83,10 +88,13 @@ class Backend(Struct):
 FUNCTIONS = list(Backend.__annotations__)
 
 
-def fill_record(addresses: dict[str, int], prefix: str) -> None:
-    """Points a library's variable `backend`, which is a `Backend`, at its functions."""
+def fill_record(addresses: dict[str, int], prefix: str, inherited: Mapping[str, int] = {}) -> None:
+    """Points a library's variable `backend`, which is a `Backend`, at its functions.
+
+    Those that it does not define are `inherited`, by their bare names.
+    """
     record = (ctypes.c_uint64 * len(FUNCTIONS)).from_address(addresses[f"{prefix}backend"])
-    record[:] = [addresses[prefix + name] for name in FUNCTIONS]
+    record[:] = [addresses.get(prefix + name) or inherited[name] for name in FUNCTIONS]
 
 
 @attributes("noinline cold")

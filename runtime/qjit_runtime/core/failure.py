@@ -38,6 +38,12 @@ def fail(ctx: Context, kind: type[Exception], site: int, message: str, *numbers:
 
 
 @export
+def qjit_refuse(ctx: Context, site: int) -> NoReturn:
+    """As `qjit_fail`, for a value that is out of its range."""
+    fail(ctx, ValueError, site, "")
+
+
+@export
 def qjit_fail(ctx: Context, site: int) -> NoReturn:
     """A failed assertion, whose site holds its message."""
     fail(ctx, RuntimeError, site, "")

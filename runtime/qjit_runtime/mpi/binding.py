@@ -115,7 +115,7 @@ def communicator(ctx: Context, handle: int, site: int) -> int:
     """The C form of what `session.handle_of` gave."""
     slot = handle >> session.SLOT_SHIFT & (session.SLOTS - 1)
     if handle >> session.SLOT_SHIFT > 0 and bound[0].live_handles[slot] != handle:
-        fail(ctx, ValueError, site, "the communicator has been freed")
+        fail(ctx, RuntimeError, site, "the communicator has been freed")
     return to_c("Comm", handle)
 
 

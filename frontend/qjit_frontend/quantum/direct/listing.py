@@ -8,8 +8,10 @@ import numpy as np
 import pennylane as qml
 from pennylane.allocation import Allocate
 
+from qjit_frontend.quantum.operators.channels import NOISE
 from qjit_frontend.quantum.operators.expansion import Expander, preparation
 from qjit_frontend.quantum.operators.gates import as_gate
+from qjit_frontend.quantum.operators.observables import Word, word_masks
 from qjit_frontend.quantum.primitives import End, Entry, Start
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.backends.interface import SHAPES
@@ -17,6 +19,7 @@ from qjit_runtime.backends.script import SITE, Jet, Script
 from qjit_runtime.gates import encode
 
 DYNAMIC = (qml.ops.MidMeasure, qml.ops.PauliMeasure, qml.ops.Conditional, qml.Projector, Allocate)
+COMPILED = (*DYNAMIC, *NOISE, qml.pulse.ParametrizedEvolution)
 
 
 class NeedsCompiling(Exception):
@@ -53,7 +56,7 @@ class Listing(Expander):
             if gate := (op if type(op) is Gate else as_gate(op)):
                 self._pending.append(Entry(gate, None))
                 self._parameters += len(gate.parameters)
-            elif isinstance(op, DYNAMIC):
+            elif isinstance(op, COMPILED):
                 raise NeedsCompiling
             else:
                 super().apply(op)
@@ -98,6 +101,15 @@ class Listing(Expander):
     def matrix(self, entries: Any, wires: Sequence[Any], what: str, diagonal: bool = False) -> None:
         entries = self._entries(entries, wires, what, 1 if diagonal else 2)
         self._array("diagonal" if diagonal else "matrix", entries, wires)
+
+    def evolve(self, exponents: Any, words: Sequence[Word], what: str, is_unitary: bool) -> None:
+        self.flush()
+        wires, masks = word_masks(words)
+        places, entries = self.positions(wires), Jet([np.array(exponents, complex)])
+        self._touched.update(places)
+        self.script.call(
+            "evolve", len(places), places, len(masks), masks, int(is_unitary), entries, 0, SITE
+        )
 
     def prepare(self, state: Any, wires: Sequence[Any], what: str) -> None:
         state = self._entries(state, wires, what, 1)

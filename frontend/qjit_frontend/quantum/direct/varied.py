@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operation
-from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow
+from pennylane.ops.op_math import Adjoint, Controlled, Exp
 
 from qjit_frontend.quantum.operators.expansion import Expander, expands, is_users
 from qjit_frontend.quantum.operators.gates import is_gate_class
@@ -43,8 +43,8 @@ def _entries(out: Expander, op: Entries) -> None:
 
 
 def is_trainable(op: Any) -> bool:
-    """A power's exponent, and the coefficients of what is evolved, are not among its `data`."""
-    if isinstance(op, Exp | Pow) and (is_trainable(op.base) or qml.math.requires_grad(op.scalar)):
+    """The coefficients of what is evolved are not among its `data`."""
+    if isinstance(op, Exp) and is_trainable(op.base):
         return True
     return op is not None and any(map(qml.math.requires_grad, op.data))
 

@@ -15,7 +15,7 @@ from qjit_frontend.quantum.operators.gates import without_scopes
 from qjit_frontend.quantum.primitives import End, Start
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.backends.trace.reading import Event, Kind, Reading
-from qjit_runtime.gates import GATES, decode
+from qjit_runtime.gates import CHANNEL_NAMES, GATES, decode, decode_word
 
 _ARRAYS = {"matrix": qml.QubitUnitary, "diagonal": qml.DiagonalQubitUnitary, "state": qml.StatePrep}
 
@@ -23,6 +23,15 @@ _ARRAYS = {"matrix": qml.QubitUnitary, "diagonal": qml.DiagonalQubitUnitary, "st
 def _labelled(positions: Sequence[int], labels: Sequence[Hashable]) -> list[Hashable]:
     """Qubits beyond the device's own are work wires, which the compiler has allocated."""
     return [labels[k] if k < len(labels) else f"work{k - len(labels)}" for k in positions]
+
+
+def _channel(name: str, data: np.ndarray, wires: Sequence[Hashable]) -> Any:
+    if name in ("QubitChannel", "QubitDensityMatrix"):
+        matrices = data.reshape(-1, 2 ** len(wires), 2 ** len(wires)).copy()
+        return getattr(qml, name)([*matrices] if name == "QubitChannel" else matrices[0], wires)
+    if name == "PauliError":
+        return qml.PauliError("".join("IXYZ"[int(k)] for k in data.real[1:]), data.real[0], wires)
+    return getattr(qml, name)(*data.real.tolist(), wires=wires)
 
 
 def _item(event: Event, labels: Sequence[Hashable]) -> Any:
@@ -36,6 +45,16 @@ def _item(event: Event, labels: Sequence[Hashable]) -> Any:
         return _ARRAYS[name](
             entries.reshape(2 ** len(wires), -1) if name == "matrix" else entries, wires
         )
+    if name in CHANNEL_NAMES:
+        return _channel(name, event.words.view(complex), wires)
+    if name == "evolve":
+        coefficients, masks = np.split(event.words, 2)
+        letters = [decode_word(x, z, len(wires)) for x, z in masks.reshape(-1, 2).tolist()]
+        words = [
+            qml.pauli.PauliWord(dict(zip(wires, word, strict=True))).operation(wires)
+            for word in letters
+        ]
+        return qml.exp(qml.dot(coefficients.view(complex), words))
     if name == "measure":  # the outcome stands as a postselection, which replays it
         reset, outcome = event.header[5:7]
         return MidMeasure(qml.wires.Wires(wires), bool(reset), None if outcome < 0 else outcome)
@@ -61,6 +80,8 @@ def _example(kind: Kind) -> tuple[Any, int]:
     elif kind.name in _ARRAYS:
         entries = {"matrix": np.eye(2), "diagonal": np.ones(2), "state": np.eye(2)[0]}[kind.name]
         items = [_ARRAYS[kind.name](entries, [0])]
+    elif kind.name == "evolve":
+        items = [qml.exp(qml.X(0))]
     else:
         items = [MidMeasure(qml.wires.Wires(0))]
     while scope is not None:
@@ -77,8 +98,10 @@ def resources_in(
     types: Counter[str] = Counter()
     sizes: Counter[int] = Counter()
     for kind, count in reading.counts():
-        op, size = _example(kind)
-        (name,) = resources_from_tape(QuantumScript([op]), False).gate_types
+        name, size = kind.name, kind.wires
+        if name not in CHANNEL_NAMES:
+            op, size = _example(kind)
+            (name,) = resources_from_tape(QuantumScript([op]), False).gate_types
         types[name] += count
         sizes[size] += count
     used = ending.copy(operations=[qml.Identity(_labelled(reading.wires, labels))])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import JaxprEqn
-from pennylane import GlobalPhase
+from pennylane import GlobalPhase, ResetError
 from pennylane.exceptions import DeviceError, WireError
 from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import SSAValue
@@ -18,16 +18,15 @@ from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Scope, rule, type_of
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.lowering.register import CIRCUIT, Circuit, current_circuit
-from qjit_frontend.quantum.lowering.transformed import lower_transformed
+from qjit_frontend.quantum.lowering.transformed import lower_transformed, noise_of_measurement
 from qjit_frontend.quantum.operators.expansion import (
-    IS_DIFFERENTIATED,
     Expander,
     expand,
     expanding,
     preparation,
 )
 from qjit_frontend.quantum.operators.gates import as_gate
-from qjit_frontend.quantum.primitives import Entry, Qubit, Settings
+from qjit_frontend.quantum.primitives import TARGET, Entry, Qubit, Settings
 from qjit_frontend.quantum.tracer_substitution import Frozen, tracers_in
 from qjit_frontend.tracing.specialisation import respecialise
 from qjit_frontend.tracing.state import setting
@@ -80,7 +79,8 @@ def _on_fresh_register(
     if scope.translation.stream is None:
         scope.translation.stream = settings.stream
     try:
-        with setting(CIRCUIT, circuit), fast_indexing():
+        target = settings.target._replace(is_differentiated=scope.order > 0)
+        with setting(CIRCUIT, circuit), setting(TARGET, target), fast_indexing():
             results = replace(scope, register=alloc.results[0]).run(function, values)
     except (CompileError, DeviceError, ValueError) as refused:
         if settings.backend == "trace":
@@ -242,8 +242,7 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
     def apply(*values: Any) -> None:
         items = run.frozen.thaw([entry.item for entry in entries], values)
-        with setting(IS_DIFFERENTIATED, scope.order > 0):
-            expand(zip(items, (entry.line for entry in entries), strict=True))
+        expand(zip(items, (entry.line for entry in entries), strict=True))
 
     return scope.inline(apply, avals, operands)
 
@@ -283,7 +282,11 @@ def _measure(scope: Scope, equation: JaxprEqn, wires: SSAValue) -> SSAValue:
     kept = params["postselect"]
     code = -1 if kept is None else kept + 2 * current_circuit().settings.keeps_shots
     operands = [_register(scope), scope.b.load(wires, [0])]
-    return scope.b.value(Quantum.MEASURE, operands, I64, reset=params["reset"], postselect=code)
+    noise = noise_of_measurement(scope, wires, params["reset"], kept)
+    noise(is_after=False)
+    outcome = scope.b.value(Quantum.MEASURE, operands, I64, reset=params["reset"], postselect=code)
+    noise(is_after=True)
+    return outcome
 
 
 @rule("allocation")
@@ -302,7 +305,8 @@ def _allocation(scope: Scope, equation: JaxprEqn) -> Values:
 @rule("check")
 def _check(scope: Scope, equation: JaxprEqn, condition: SSAValue) -> Values:
     _locate(scope, equation.params["line"])
-    return scope.b.op(Runtime.ASSERT, [condition], what=equation.params["message"]).results
+    what, of_value = equation.params["message"], equation.params["of_value"] or None
+    return scope.b.op(Runtime.ASSERT, [condition], what=what, of_value=of_value).results
 
 
 @rule("state")
@@ -322,7 +326,7 @@ def _wires_of(op: Any) -> Sequence[Any] | None:
         return gate.wires if (gate := read_gate(op)).has_fixed_wires else None
     if op.name == Quantum.GATES:
         return attribute(op, "wires")
-    if op.name == Quantum.MATRIX:
+    if op.name in (Quantum.MATRIX, Quantum.CHANNEL):
         return constant_value(op.operands[-1])
     return () if op.name == Quantum.SPLIT else None
 
@@ -334,10 +338,28 @@ def _are_untouched(scope: Scope, wires: SSAValue) -> bool:
     if scope.b.block is not circuit.start:
         return False
     for use in register.uses:
+        if attribute(use.operation, "form", "") == "named":
+            continue
         touched = _wires_of(use.operation)
         if touched is None or (len(touched) and (known is None or np.isin(known, touched).any())):
             return False
     return True
+
+
+@rule("mixture")
+def _mixture(scope: Scope, equation: JaxprEqn, matrix: SSAValue, wires: SSAValue) -> Values:
+    """It takes the place of whatever state the wires have."""
+    what, line = equation.params["what"], equation.params["line"]
+    _locate(scope, line)
+
+    def reset(places: Any) -> None:
+        expand((ResetError(1.0, 0.0, [Qubit(place)]), line) for place in places)
+
+    if not _are_untouched(scope, wires):
+        with setting(TARGET, TARGET.get()._replace(is_watched=False)):
+            scope.inline(reset, [equation.invars[1].aval], [wires])
+    operands = [_register(scope), matrix, wires]
+    return scope.b.op(Quantum.CHANNEL, operands, form="mixture", what=what).results
 
 
 @rule("prepare")

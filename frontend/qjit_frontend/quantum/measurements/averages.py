@@ -26,7 +26,7 @@ from qjit_frontend.quantum.operators.observables import (
     pauli_terms,
     split_observable,
 )
-from qjit_frontend.quantum.primitives import Settings, as_array
+from qjit_frontend.quantum.primitives import Method, Settings, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.attributes import Line
@@ -157,7 +157,8 @@ class Moments:
     def _powers(self, op: Any, line: Line | None, second: bool) -> Any:
         """The expectation value of any observable; with `second`, also that of its square."""
         is_placed = not tracers_in(op.wires)
-        if is_placed and len(op.wires) > _WIDEST_DENSE[self.settings.method]:
+        has_amplitudes = self.settings.target.method in (Method.STATE_VECTOR, Method.TRAJECTORIES)
+        if is_placed and has_amplitudes and len(op.wires) > _WIDEST_DENSE[self.settings.method]:
             state = self._amplitudes(line)
             image = self._applied(op, state, line)
             moments = [jnp.sum(bra.conj() * image).real for bra in (state, image)[: 1 + second]]

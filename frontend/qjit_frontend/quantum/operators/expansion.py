@@ -7,7 +7,6 @@ is queued before it is fully built and may be taken off the queue much later.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,7 +21,8 @@ from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.operators.coincidence import by_cases, count_cases, with_comparable_wires
 from qjit_frontend.quantum.operators.gates import as_gate, as_operator
 from qjit_frontend.quantum.operators.host_matrices import host_matrix
-from qjit_frontend.quantum.primitives import INTEGER, End, Entry, Start, as_array, positions
+from qjit_frontend.quantum.operators.observables import Word, word_masks
+from qjit_frontend.quantum.primitives import INTEGER, TARGET, End, Entry, Start, as_array, positions
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.source import raising_line, refusal, with_line
 from qjit_passes.circuit.gates import Gate
@@ -34,8 +34,6 @@ Rule = Callable[["Expander", Any], None]
 
 RULES: dict[type, Rule] = {}
 """Also for subclasses, unless they are a user's and define a decomposition or a matrix."""
-
-IS_DIFFERENTIATED: ContextVar[bool] = ContextVar("is_differentiated", default=False)
 
 WIDEST_MATRIX = 12
 _WIDEST_HOST_MATRIX = 10
@@ -61,7 +59,11 @@ def _rule_for(kind: type) -> Rule:
     for base in kind.__mro__:
         if base in RULES:
             return RULES[base]
-        if is_users(base) and not _DEFINITIONS.isdisjoint(vars(base)):
+        if (
+            is_users(base)
+            and not issubclass(base, qml.operation.Channel)
+            and not _DEFINITIONS.isdisjoint(vars(base))
+        ):
             break
     return Expander.decompose
 
@@ -85,7 +87,7 @@ def matrix_of(op: Any) -> Any:
 
 
 def is_complex_variable(value: Any) -> bool:
-    return isinstance(value, Tracer) and value.dtype.kind == "c" and IS_DIFFERENTIATED.get()
+    return isinstance(value, Tracer) and value.dtype.kind == "c" and TARGET.get().is_differentiated
 
 
 class Expander:
@@ -94,6 +96,8 @@ class Expander:
     def __init__(self, line: Line | None) -> None:
         self.line = line
         self._pending: list[Entry] = []
+        self.memory: dict[Any, Any] = {}
+        """What rules have computed, and may use again outside a loop or a branch."""
 
     def apply(self, *ops: Any) -> None:
         for op in ops:
@@ -146,7 +150,7 @@ class Expander:
 
     def by_cases(self, op: Any) -> None:
         """Applies an operator with parts whose run-time wires may be the same."""
-        by_cases(op, self._body(self.apply), self.line)
+        by_cases(op, self.as_body(self.apply), self.line)
 
     def _can_ask_python(self, op: Any, error: Exception) -> bool:
         return isinstance(error, NEEDS_CONCRETE_VALUE) and len(op.wires) <= _WIDEST_HOST_MATRIX
@@ -210,9 +214,28 @@ class Expander:
         places = positions(wires, what, self.line)
         primitives.prepare_p.bind(state, places, what=what, line=self.line)
 
-    def check(self, condition: Any, message: str) -> None:
+    def channel(self, form: str, entries: Any, wires: Sequence[Any], what: str) -> None:
+        self.flush()
+        entries, places = as_array(entries, np.complex128), positions(wires, what, self.line)
+        if form == "mixture":
+            primitives.mixture_p.bind(entries, places, what=what, line=self.line)
+        else:
+            primitives.instruction(
+                Quantum.CHANNEL, entries, places, line=self.line, form=form, what=what
+            )
+
+    def evolve(self, exponents: Any, words: Sequence[Word], what: str, is_unitary: bool) -> None:
+        """Applies exp(sum of exponents times words), whose wires must all differ."""
+        self.flush()
+        wires, masks = word_masks(words)
+        operands = as_array(exponents, np.complex128), positions(wires, what, self.line), masks
+        primitives.instruction(
+            Quantum.EVOLVE, *operands, line=self.line, unitary=is_unitary, what=what
+        )
+
+    def check(self, condition: Any, message: str, of_value: bool = False) -> None:
         if isinstance(condition, Tracer):
-            primitives.check(condition, message, self.line)
+            primitives.check(condition, message, self.line, of_value)
         elif not condition:
             raise self.refusal(message, ValueError)
 
@@ -237,19 +260,21 @@ class Expander:
         yield
         self.end(End(scope.wires is not None))
 
-    def _body(self, body: Callable[..., None]) -> Callable[..., None]:
+    def as_body(self, body: Callable[..., None]) -> Callable[..., None]:
         self.flush()
 
         def traced(*arguments: Any) -> None:
+            outer, self.memory = self.memory, {}
             body(*arguments)
             self.flush()
+            self.memory = outer
 
         return traced
 
     def repeat(self, count: Any, body: Callable[[], None]) -> None:
         if not isinstance(count, Tracer) and count <= 1:
             return body() if count == 1 else None
-        traced = self._body(body)
+        traced = self.as_body(body)
         return lax.fori_loop(0, count, lambda *_: traced(), None)
 
     def for_each(self, body: Callable[..., None], *arrays: Any) -> None:
@@ -258,12 +283,12 @@ class Expander:
             for rows in zip(*arrays, strict=True):
                 body(*rows)
         else:
-            traced = self._body(body)
+            traced = self.as_body(body)
             lax.scan(lambda _, rows: (None, traced(*rows)), None, arrays)
 
     def when(self, condition: Any, body: Callable[[], None]) -> None:
         if isinstance(condition, Tracer):
-            lax.cond(condition, self._body(body), lambda: None)
+            lax.cond(condition, self.as_body(body), lambda: None)
         elif condition:
             body()
 

@@ -1,4 +1,5 @@
-"""The exponential of an operator: rotations about Pauli words where it can be, else a matrix."""
+"""The exponential of an operator: rotations about Pauli words where it can be, else a series
+on the state, or for few wires a matrix."""
 
 from typing import Any
 
@@ -11,13 +12,19 @@ from qjit_frontend.compat.jax import constant_of, maker_of, operands_of
 from qjit_frontend.quantum.operators.coincidence import count_cases, has_too_many_cases
 from qjit_frontend.quantum.operators.expansion import WIDEST_MATRIX, Expander, expands
 from qjit_frontend.quantum.operators.gates import to_z_basis
-from qjit_frontend.quantum.operators.observables import Word, pauli_terms
-from qjit_frontend.quantum.primitives import Start, as_array
+from qjit_frontend.quantum.operators.observables import Word, as_pauli_sum, pauli_terms
+from qjit_frontend.quantum.primitives import TARGET, Method, Start, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.gates import WIDEST_MASK
 
+_WIDEST_AS_MATRIX = 3
 _KEEPS_THE_AXIS = ("convert_element_type", "neg", "add", "sub", "broadcast_in_dim", "closure")
+
+
+def can_evolve() -> bool:
+    """Whether the back end applies the exponential of a Pauli sum by itself."""
+    return TARGET.get().method not in (Method.MPS, Method.STABILISER) and not TARGET.get().is_split
 
 
 def rotate(out: Expander, word: Word, angle: Any) -> None:
@@ -102,6 +109,10 @@ def _exponential(out: Expander, op: Any) -> None:
                     factors = qml.math.exp(exponent) * np.ones(2)
                     out.matrix(factors, op.wires[:1], op.name, diagonal=True)
             return
+    if len(op.wires) > _WIDEST_AS_MATRIX and can_evolve() and (terms := as_pauli_sum(op.base)):
+        exponents = coefficient * terms.coefficients
+        out.evolve(exponents, terms.words, op.name, _is_unitary(op, terms.coefficients, exponents))
+        return
     if len(op.wires) > WIDEST_MATRIX or not op.base.has_matrix:
         out.decompose(op)
         return

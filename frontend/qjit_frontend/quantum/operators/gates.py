@@ -70,6 +70,11 @@ def as_operator(gate: Gate) -> Any:
     return qml.ctrl(op, controls, gate.controls) if controls else op
 
 
+def inverse_of(op: Any) -> Any:
+    """A channel stands for the noise of the gate beside it, which the inverse gate has too."""
+    return op if isinstance(op, qml.operation.Channel) else qml.adjoint(op)
+
+
 def to_z_basis(letters: dict[Any, str]) -> list[Gate]:
     """The gates after which measuring Z on each wire measures its Pauli letter."""
     gates = []
@@ -93,7 +98,7 @@ def without_scopes(items: Iterable[Any]) -> list[Any]:
         elif (scope := scopes.pop())[0].wires is None:
             inner = reversed(ops[scope[1] :])
             ops[scope[1] :] = [
-                op.base if isinstance(op, Adjoint) else qml.adjoint(op) for op in inner
+                op.base if isinstance(op, Adjoint) else inverse_of(op) for op in inner
             ]
         else:
             (wires, values), first = scope

@@ -7,15 +7,20 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from pennylane import pauli_decompose
 from pennylane.ops import SProd, Sum
+from pennylane.queuing import QueuingManager
 
 from qjit_frontend.quantum.fast_indexing import gathered
 from qjit_frontend.quantum.operators.coincidence import count_cases
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
+from qjit_runtime.gates import WIDEST_MASK, encode_word
 
 Word = dict[Any, str]
 """The letter X, Y or Z on each wire that has one."""
+
+_WIDEST_DECOMPOSED = 4
 
 
 @dataclass(eq=False)
@@ -115,3 +120,38 @@ def split_observable(op: Any) -> Observable:
         coefficients[0] if len(coefficients) == 1 else numbers.hstack([np.zeros(0), *coefficients])
     )
     return Observable(PauliSum(words, joined.real), others)
+
+
+def word_masks(words: Sequence[Word]) -> tuple[list[Any], np.ndarray]:
+    """The wires of some words, and each word's X and Z masks, in which bit k is wire k."""
+    wires = [*dict.fromkeys(wire for word in words for wire in word)]
+    if len(wires) > WIDEST_MASK:
+        raise refusal(
+            f"No memory can hold the state of the {len(wires)} wires that are evolved together",
+            MemoryError,
+        )
+    masks = [encode_word("".join(word.get(wire, "I") for wire in wires)) for word in words]
+    return wires, np.array(masks, np.int64).reshape(-1, 2)
+
+
+def as_pauli_sum(op: Any) -> PauliSum | None:
+    """Also of an operator that is made of small matrices, such as projectors."""
+    if op.pauli_rep is not None or tracers_in(op.wires):
+        return pauli_terms(op)
+    if isinstance(op, SProd):
+        base = as_pauli_sum(op.base)
+        return base and PauliSum(base.words, op.scalar * base.coefficients)
+    if isinstance(op, Sum):
+        parts = [part for part in map(as_pauli_sum, op.operands) if part]
+        numbers = jnp if tracers_in([part.coefficients for part in parts]) else np
+        if len(parts) < len(op.operands):
+            return None
+        words = [word for part in parts for word in part.words]
+        return PauliSum(words, numbers.concatenate([part.coefficients for part in parts]))
+    if len(op.wires) > _WIDEST_DECOMPOSED or not op.has_matrix or tracers_in(op.data):
+        return None
+    with QueuingManager.stop_recording():
+        sentence = pauli_decompose(
+            op.matrix(), wire_order=op.wires, pauli=True, check_hermitian=False
+        )
+    return PauliSum([*map(dict, sentence)], np.real_if_close([*sentence.values()]))

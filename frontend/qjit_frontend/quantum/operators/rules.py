@@ -8,8 +8,6 @@ import numpy as np
 import pennylane as qml
 from jax.core import Tracer
 from pennylane.allocation import Allocate, Deallocate
-from pennylane.exceptions import DeviceError
-from pennylane.operation import Channel
 from pennylane.ops.op_math import Adjoint, Controlled, Prod
 from pennylane.tape import QuantumScript
 
@@ -34,12 +32,6 @@ def _tape(out: Expander, tape: Any) -> None:
     out.apply(*tape.operations)
 
 
-@expands(Channel, qml.QubitDensityMatrix)
-def _channel(out: Expander, op: Any) -> None:
-    message = f"{op.name} makes a mixed state, which needs a device such as default.mixed"
-    raise out.refusal(message, DeviceError)
-
-
 @expands(qml.GlobalPhase)
 def _global_phase(out: Expander, op: Any) -> None:
     """Of a subclass or a complex angle, which PennyLane's empty decomposition would drop."""
@@ -59,14 +51,6 @@ def _diagonal(out: Expander, op: Any) -> None:
 @expands(qml.SpecialUnitary, qml.BlockEncode)
 def _by_matrix(out: Expander, op: Any) -> None:
     out.matrix(out.own_row(op).matrix(), op.wires, op.name)
-
-
-@expands(qml.pulse.ParametrizedEvolution)
-def _pulse(out: Expander, op: Any) -> None:
-    """With `return_intermediate` it broadcasts over its times, which are no parameter."""
-    if not op.has_matrix:
-        raise out.refusal(f"{op.name} needs its parameters and times", ValueError)
-    out.matrix(op.matrix(), op.wires, op.name)
 
 
 @expands(qml.PCPhase)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,8 +17,9 @@ from qjit_frontend.compat.pennylane import own_queues, shots_of, with_last_optio
 from qjit_frontend.quantum.capture.recording import record_tape
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.python_devices.unrolling import NotUnrollableError, execute_function
+from qjit_frontend.quantum.qnode.noise_models import with_readout_noise
 from qjit_frontend.quantum.qnode.planning import UnknownWiresError, simulate
-from qjit_frontend.quantum.qnode.routes import Route, backend_of, choose_route
+from qjit_frontend.quantum.qnode.routes import Route, backend_of, choose_route, is_replaceable
 from qjit_frontend.quantum.qnode.tapes import through_pipeline
 from qjit_frontend.quantum.qnode.transforms import (
     FIRST_TRANSFORM,
@@ -78,7 +80,13 @@ def _stage(qnode: qml.QNode, function: _Call, shots: Shots, met: Met) -> Any:
     if Route.STAGED in met:
         warn(f"{dynamic} {met[Route.STAGED].reason}")
     try:
-        return simulate(qnode, lambda: staging.finish(function()), shots, staging, not met)
+        run = partial(simulate, qnode, shots=shots, staging=staging, may_decline=not met)
+        if not staging.readout_noise:
+            return run(partial(staging.run, function))
+        copies = shots.num_copies * shots.has_partitioned_shots
+        return with_readout_noise(
+            staging.readout_noise, partial(staging.run, function), run, copies
+        )
     except (UnknownWiresError, *NEEDS_CONCRETE_VALUE) as error:
         # On a tape, loop indices are constants and outcomes are PennyLane's own objects.
         return Obstacle.of(error)
@@ -94,7 +102,7 @@ def _as_tape(qnode: qml.QNode, function: _Call, shots: Shots, met: Met) -> Any:
 
 def _at_run_time(qnode: qml.QNode, function: _Call, shots: Shots, met: Met) -> Any:
     warn_of_default_passes()
-    if backend_of(qnode.device) != "statevector":
+    if not is_replaceable(qnode.device):
         return execute_function(qnode, function, shots)
     try:
         return execute_function(_on_own_device(qnode), function, shots)

@@ -25,6 +25,7 @@ from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.measurements.sampling import Draws, Tally, finish_shots, take_shots
 from qjit_frontend.quantum.primitives import (
     INTEGER,
+    Method,
     Settings,
     check,
     inline,
@@ -40,6 +41,16 @@ from qjit_passes.ops import Mpi, Quantum
 
 _REAL = ShapedArray((), np.float64)
 _MOST_ROUNDS = 2**17
+_MOST_PARTS = 16
+_MOST_QUBITS_ON_ONE_THREAD = 15
+_JOINS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(
+        ("sample", "value"), lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+    ),
+    **dict.fromkeys(("expval", "probs"), lambda x: x.mean(axis=0)),
+    "counts": lambda pair: (pair[0][0], pair[1].sum(axis=0)),
+}
+"""The result for all the shots, from those for equal parts of them."""
 
 
 class Outcomes(Enum):
@@ -258,8 +269,38 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
     return [x[0] if same else x for x, same in zip(results, is_shared, strict=True)]
 
 
+def _count_parts(plan: Plan, shots: Any) -> int:
+    """Into how many equal parts to divide the shots, so that threads can take one each."""
+    method, qubits = plan.settings.target.method, len(plan.settings.labels)
+    is_serial = method is Method.STABILISER or (
+        method is Method.TRAJECTORIES and qubits <= _MOST_QUBITS_ON_ONE_THREAD
+    )
+    can_join = all(
+        _JOINS.get(r.kind) and "custom" not in r.options and (r.kind != "counts" or r.is_of_wires)
+        for r in plan.requests
+    )
+    is_plain = isinstance(shots, int) and not (
+        plan.postselects or plan.comm or plan.settings.batch or plan.settings.target.is_watched
+    )
+    if not (is_serial and can_join and is_plain and plan.outcomes is Outcomes.ALL_BRANCHES):
+        return 1
+    return max(
+        n for n in range(1, _MOST_PARTS + 1) if n == 1 or (shots % n == 0 and shots >= 16 * n)
+    )
+
+
+def _in_parts(plan: Plan, shots: Any) -> list[Any]:
+    if (count := _count_parts(plan, shots)) == 1:
+        return _on_register(plan, shots)
+    parts = lax.map(lambda _: _on_register(plan, shots // count), jnp.arange(count))
+    return [
+        x[0] if request.kind == "value" and i not in plan.random_values else _JOINS[request.kind](x)
+        for i, (request, x) in enumerate(zip(plan.requests, parts, strict=True))
+    ]
+
+
 def _copy(plan: Plan, shots: int, _number: Any) -> list[Any]:
-    return _on_register(plan, shots)
+    return _in_parts(plan, shots)
 
 
 def execute(plan: Plan, shots: Shots) -> Sequence[list[Any]]:
@@ -268,7 +309,7 @@ def execute(plan: Plan, shots: Shots) -> Sequence[list[Any]]:
         capture_cache()[seed_p] = True
         seed_p.bind(*() if plan.seed is None else [plan.seed])
     if not shots.has_partitioned_shots:
-        return [_on_register(plan, shots.total_shots)]
+        return [_in_parts(plan, shots.total_shots)]
     results = []
     for count, copies in shots.shot_vector:
         rows = lax.map(partial(_copy, plan, count), jnp.arange(copies))

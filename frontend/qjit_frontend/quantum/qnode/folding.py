@@ -5,20 +5,20 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import pennylane as qml
-from pennylane.operation import Channel, StatePrepBase
+from pennylane.operation import StatePrepBase
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
+from qjit_frontend.quantum.operators.gates import inverse_of
 from qjit_frontend.quantum.qnode.transforms import FIRST_TRANSFORM
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import setting
 
 
 def _inverse(op: Any) -> Any:
-    """A channel stands for the noise of the gate beside it, which the inverse gate has too."""
     if isinstance(op, qml.ops.MidMeasure | qml.ops.Conditional):
         raise refusal("A circuit with mid-circuit measurements cannot be folded")
-    return op if isinstance(op, Channel) else qml.adjoint(op)
+    return inverse_of(op)
 
 
 def _fold(ops: Sequence[Any], count: int) -> list[Any]:

@@ -29,23 +29,24 @@ from qjit_frontend.quantum.measurements.shadows import SHADOWS
 from qjit_frontend.quantum.operators.broadcasting import batch_size
 from qjit_frontend.quantum.operators.rules import Postselection
 from qjit_frontend.quantum.operators.seeding import seeds_of
-from qjit_frontend.quantum.primitives import Settings, entries_of
+from qjit_frontend.quantum.primitives import Method, Settings, Target, entries_of
 from qjit_frontend.quantum.qnode import grad_recipes
 from qjit_frontend.quantum.qnode.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.qnode.hoisting import hoisted
+from qjit_frontend.quantum.qnode.methods import Survey, channels_in, choose_method, kind_of
 from qjit_frontend.quantum.qnode.outcomes import is_steered, random_results
-from qjit_frontend.quantum.qnode.routes import backend_of
 from qjit_frontend.quantum.qnode.stateless import execute_without_state
 from qjit_frontend.quantum.qnode.transforms import Staging
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, blame
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import current_line, refusal
-from qjit_frontend.tracing.specialisation import Obstacle, respecialise
+from qjit_frontend.tracing.specialisation import Obstacle, note, respecialise, specialisation
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.errors import CompileError
 
 _SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
+_BACKENDS = {Method.DENSITY_MATRIX: "density"}
 
 
 class UnknownWiresError(CompileError):
@@ -123,11 +124,13 @@ def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> t
     return tuple(label for label in labels if label not in idle) or labels[:1]
 
 
-def _method(qnode: qml.QNode, shots: Shots) -> tuple[str, float]:
+def _diff_method(qnode: qml.QNode, shots: Shots, method: Method) -> tuple[str, float]:
     name = str(getattr(qnode.diff_method, "__name__", qnode.diff_method))
     if name.startswith("finite"):
         return "finite-diff", float(qnode.gradient_kwargs.get("h", 0.0))
-    return "parameter-shift" if shots or name.startswith(_SHIFT_METHODS) else "adjoint", 0.0
+    # Exact shifts of a channel's entries would give what the sweep does, far more slowly.
+    is_shifted = name.startswith(_SHIFT_METHODS) and method is not Method.DENSITY_MATRIX
+    return "parameter-shift" if shots or is_shifted else "adjoint", 0.0
 
 
 def _outcomes(
@@ -191,6 +194,8 @@ def _sees_allocations(device: Any, circuit: Recording) -> bool:
 
 def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) -> Plan:
     requests, steps, device = circuit.results, circuit.steps, qnode.device
+    kind = kind_of(device)
+    assert kind is not None
     measures, kinds = _measures(steps), {request.kind for request in requests}
     random = random_results(circuit.body.function) if measures else set()
     random_values = {
@@ -199,7 +204,8 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         if request.kind == "value" and isinstance(request.value, Tracer)
         if circuit.frozen.sources[id(request.value)].operand in random
     }
-    outcomes = _outcomes(qnode, shots, measures, bool(random_values) or "state" in kinds)
+    is_of_amplitudes = "state" in kinds and not kind.is_mixed
+    outcomes = _outcomes(qnode, shots, measures, bool(random_values) or is_of_amplitudes)
     deciders = conditional_results.deciders(circuit.tree.unflatten(range(len(requests))))
     if not random_values.isdisjoint(deciders) and (
         _outcomes(qnode, shots, measures, needs_one_branch=False) is Outcomes.ALL_BRANCHES
@@ -214,10 +220,32 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         if device.wires is None
         else _needed(device, steps, requests)
     )
-    is_pure = outcomes is not Outcomes.ALL_BRANCHES and all(
-        op.restored for op in _allocations(steps)
+    channels = channels_in(steps, staging.is_folded)
+    has_noise = bool(channels) or staging.adds_noise or specialisation().finds_hidden_noise
+    survey = Survey(
+        len(labels) + sum(len(op.wires) for op in _allocations(steps)[:1]),
+        channels,
+        has_noise and kind.takes_noise,
+        requests,
+        shots,
+        len(measures),
+        outcomes is Outcomes.ONE_TRAJECTORY,
+        staging.is_folded,
+        getattr(device, "split_over", None) is not None,
+    )
+    method = choose_method(kind, survey)
+    if kind.methods:
+        note(f"the QNode '{name_of(qnode)}' runs by the method '{method.value}'")
+    if method is Method.TRAJECTORIES:
+        outcomes = Outcomes.ALL_BRANCHES
+    is_pure = (
+        outcomes is not Outcomes.ALL_BRANCHES
+        and not survey.is_noisy
+        and all(op.restored for op in _allocations(steps))
     )
     for request in requests:
+        if request.kind == "state" and (kind.is_mixed or survey.is_noisy):
+            request.kind = "density_matrix"
         _check(request, shots, outcomes)
         if request.is_of_wires and not request.wires:
             request.wires = labels
@@ -234,13 +262,14 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     settings = Settings(
         labels,
         None if device.wires is None else device.wires.labels,
-        *_method(qnode, shots),
+        *_diff_method(qnode, shots, method),
         staging.passes,
         batch_size(steps),
         keeps_shots=fills and all(selects),
-        backend="trace" if backend_of(device) == "trace" else None,
+        backend=_BACKENDS.get(method) if kind.methods else "trace",
         transform=staging.on_stretches,
         stream=stream,
+        target=Target(method, kind.takes_noise, survey.is_split, WATCHER.get() is not None),
     )
     return Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),
@@ -310,7 +339,8 @@ def simulate(
             calls_null_qubit=True,
         )
     is_too_wide = log and not plan.comm and log.can_do_without_state(len(plan.settings.labels))
-    rows = (execute_without_state if plan.settings.backend or is_too_wide else execute)(plan, shots)
+    is_stateless = plan.settings.backend == "trace" or is_too_wide
+    rows = (execute_without_state if is_stateless else execute)(plan, shots)
     rows = [[*map(_as_returned, plan.requests, row)] for row in rows]
     results = tuple(conditional_results.chosen(circuit.tree.unflatten(row)) for row in rows)
     return results if shots.has_partitioned_shots else results[0]

@@ -8,18 +8,11 @@ import pennylane as qml
 from pennylane.measurements import Shots
 
 from qjit_frontend.compat.pennylane import debugger_of, is_plain_null_qubit
+from qjit_frontend.quantum.qnode.methods import kind_of
 from qjit_frontend.quantum.qnode.transforms import is_pass, needs_tape, transform_name
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import Obstacle, specialisation
-
-# By exact class: a subclass, such as a transform makes of a device, may do anything.
-_BACKENDS = {
-    "qjit.device.QjitQubit": "statevector",
-    "pennylane.devices.default_qubit.DefaultQubit": "statevector",
-    "pennylane_lightning.lightning_qubit.lightning_qubit.LightningQubit": "statevector",
-    "pennylane.devices.null_qubit.NullQubit": "trace",
-}
 
 
 class Route(Enum):
@@ -31,26 +24,35 @@ class Route(Enum):
 class Decision(NamedTuple):
     route: Route
     backend: str | None
-    """One of the runtime's `BACKENDS`, or None if the device is called through Python."""
+    """As `backend_of` gives it; None if the device is called through Python."""
     reason: str = ""
 
     def __str__(self) -> str:
-        where = f"the {self.backend} back end" if self.backend else "a device called through Python"
+        where = {
+            "simulator": "our simulator",
+            "trace": "the trace back end",
+            None: "a device called through Python",
+        }[self.backend]
         return f"{self.route.value}, for {where}" + (
             f", since {self.reason}" if self.reason else ""
         )
 
 
 def backend_of(device: Any) -> str | None:
-    backend = _BACKENDS.get(f"{type(device).__module__}.{type(device).__qualname__}")
-    if backend == "trace" and (
-        specialisation().calls_null_qubit
-        or device.tracker.active
-        or debugger_of(device)
-        or not is_plain_null_qubit(device)
-    ):
+    """ "trace" for a device that simulates nothing, "simulator" for our others, or else None."""
+    if (kind := kind_of(device)) is None or (device.tracker.active and not kind.is_replaceable):
         return None
-    return backend
+    if kind.methods:
+        return None if getattr(device, "readout_err", None) else "simulator"
+    is_plain = is_plain_null_qubit(device) and not (
+        debugger_of(device) or specialisation().calls_null_qubit
+    )
+    return "trace" if is_plain else None
+
+
+def is_replaceable(device: Any) -> bool:
+    """Whether `qjit.qubit` takes the same tapes, and gives the same results."""
+    return (kind := kind_of(device)) is not None and kind.is_replaceable
 
 
 def _can_transform_at_run_time(qnode: qml.QNode, shots: Shots) -> bool:
@@ -79,7 +81,7 @@ def choose_route(qnode: qml.QNode, shots: Shots, met: Mapping[Route, Obstacle]) 
     needed = [transform_name(t) for t in transforms if needs_tape(t)]
     if backend and not needed:
         return Decision(Route.STAGED, backend, str(tape))
-    if backend != "statevector":
+    if not is_replaceable(qnode.device):
         return Decision(Route.AT_RUN_TIME, None, str(tape))
     if Route.AT_RUN_TIME not in met and _can_transform_at_run_time(qnode, shots):
         return Decision(Route.AT_RUN_TIME, backend, f"'{needed[0]}' needs a tape, but {tape}")

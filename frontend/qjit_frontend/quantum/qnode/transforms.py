@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import partial
 from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
@@ -15,9 +16,12 @@ from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
 from qjit_frontend.quantum.capture.conditional_results import Choice
+from qjit_frontend.quantum.capture.modifiers import adjoint
 from qjit_frontend.quantum.capture.recorder import flush, on_top
 from qjit_frontend.quantum.capture.recording import is_result
+from qjit_frontend.quantum.lowering.transformed import OnStretches
 from qjit_frontend.quantum.primitives import Entry, apply
+from qjit_frontend.quantum.qnode import noise_models
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.functions import name_of
@@ -35,10 +39,11 @@ _LOCAL = {
 }
 # These need the whole tape, but change no result on an ideal device.
 _DISPENSABLE = {
-    *("undo_swaps", "merge_amplitude_embedding", "broadcast_expand", "fold_gates"),
+    *("undo_swaps", "merge_amplitude_embedding", "broadcast_expand"),
     *("split_non_commuting", "split_to_single_terms"),
 }
 _AT_THE_END = "diagonalize_measurements"
+_FOLDING = "fold_gates"
 _CANNOT_TRANSFORM = (
     *NEEDS_CONCRETE_VALUE,
     DecompositionError,
@@ -77,11 +82,16 @@ def is_pass(transform: Any) -> bool:
 
 
 def needs_tape(transform: Any) -> bool:
-    return transform_name(transform) not in {*_LOCAL, *_DISPENSABLE, _AT_THE_END}
+    known = {*_LOCAL, *_DISPENSABLE, _AT_THE_END, _FOLDING}
+    return transform_name(transform) not in known and not noise_models.goes_by_gate(transform)
 
 
 def _is_local(transform: Any) -> bool:
-    if (name := transform_name(transform)) != "compile":
+    if noise_models.goes_by_gate(transform):
+        return True
+    if (name := transform_name(transform)) == _FOLDING:
+        return transform.args[0] == "local-all"
+    if name != "compile":
         return name in _LOCAL
     steps = transform.args[0] if transform.args else transform.kwargs.get("pipeline", ())
     return all(transform_name(getattr(step, "func", step)) in _LOCAL for step in steps)
@@ -94,6 +104,8 @@ def _transformed(
         try:
             (tape,), _ = transform(tape)
         except _CANNOT_TRANSFORM as error:
+            if noise_models.goes_by_gate(transform):  # leaving that out would change the result
+                raise
             name, reason = transform_name(transform), Obstacle.of(error).reason
             warn(f"The transform '{name}' is left out for some gates: {reason}", line)
     return tape
@@ -103,26 +115,54 @@ class Staging(NamedTuple):
     """How the transforms of a QNode run if it is staged with its loops and branches."""
 
     passes: tuple[str, ...]
-    on_stretches: Callable[[list[Any]], list[Any]] | None = None
+    on_stretches: OnStretches | None = None
     at_the_end: Sequence[Any] = ()
     """The transforms from the first one that changes the measurements on."""
     left_out: Sequence[str] = ()
+    adds_noise: bool = False
+    folds: int = 0
+    """How often the whole circuit is undone and redone."""
+    is_folded: bool = False
+    """Also if that is gate by gate."""
+    readout_noise: Sequence[Any] = ()
 
     @staticmethod
     def of(transforms: Sequence[Any]) -> "Staging":
         kept = [t for t in transforms if _is_local(t) or transform_name(t) == _AT_THE_END]
-        left_out, line = [transform_name(t) for t in transforms if t not in kept], current_line()
+        foldings = [t for t in transforms if transform_name(t) == _FOLDING]
+        left_out = [transform_name(t) for t in transforms if t not in [*kept, *foldings]]
+        line = current_line()
         passes = [transform_name(t) for t in takewhile(is_pass, reversed(kept))][::-1]
         kept = kept[: len(kept) - len(passes)]
-        local = list(filter(_is_local, kept))
+        local = [noise_models.of_gates(t) for t in kept if _is_local(t)]
+        noise = [*filter(noise_models.goes_by_gate, kept)]
 
-        def on_stretches(ops: list[Any]) -> list[Any]:
-            return _transformed(local, QuantumScript(ops), line).operations
+        def stretch(chosen: Sequence[Any], ops: list[Any]) -> list[Any]:
+            return _transformed(chosen, QuantumScript(ops), line).operations
 
-        passes = [*DEFAULT_PASSES.get(), *passes]
-        return Staging(
-            tuple(passes), on_stretches if local else None, [*dropwhile(_is_local, kept)], left_out
+        on_stretches = OnStretches(
+            partial(stretch, local),
+            partial(stretch, [*filter(noise_models.goes_by_gate, local)]) if noise else None,
+            any(map(noise_models.reads_wires, noise)),
         )
+        return Staging(
+            (*DEFAULT_PASSES.get(), *passes),
+            on_stretches if local else None,
+            [t for t in dropwhile(_is_local, kept) if t not in noise],
+            left_out,
+            bool(noise),
+            sum(t.args[1] for t in foldings if t not in kept),
+            any(t.args[1] for t in foldings),
+            [model for model in map(noise_models.of_measurements, noise) if model],
+        )
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Calls a quantum function, and gives what it returns after the transforms."""
+        output = function()
+        for _ in range(self.folds):
+            adjoint(lambda: (function(), None)[1])()
+            function()
+        return self.finish(output)
 
     def finish(self, output: Any) -> Any:
         """What a quantum function returns, after the gates that its new measurements need."""

@@ -31,6 +31,7 @@ _STACK_FRAME = 16 * 1024
 _ATTRIBUTES = {
     "qjit_poll": "cold memory(inaccessiblemem: readwrite)",
     "qjit_fail": "cold noreturn",
+    "qjit_refuse": "cold noreturn",
     "qjit_tape_grow": "cold",
 }
 

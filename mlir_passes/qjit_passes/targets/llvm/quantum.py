@@ -15,7 +15,7 @@ from qjit_passes.ops import Quantum
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.emitter import Emitter, rule
 from qjit_passes.targets.llvm.terms import Term, literal
-from qjit_runtime.backends.interface import BACKENDS, FUNCTIONS, METHODS, SHAPES, TRACES
+from qjit_runtime.backends.interface import BACKENDS, CHANNELS, FUNCTIONS, METHODS, SHAPES, TRACES
 from qjit_runtime.gates import GATES
 
 
@@ -110,6 +110,22 @@ def _matrix(e: Emitter, op: Operation) -> None:
     shape, site = SHAPES[attribute(op, "shape")], e.site(op, attribute(op, "what"))
     with _packed(e, [e[array] for array in entries]) as jet:
         _call(e, op, shape, size_of(wires), wires, jet, _active(op), site)
+
+
+@rule(Quantum.CHANNEL)
+def _channel(e: Emitter, op: Operation) -> None:
+    _, *entries, wires = op.operands
+    form, site = CHANNELS[attribute(op, "form")], e.site(op, attribute(op, "what"))
+    with _packed(e, [e[array] for array in entries]) as jet:
+        _call(e, op, form, size_of(wires), wires, shape_of(entries[0])[0], jet, _active(op), site)
+
+
+@rule(Quantum.EVOLVE)
+def _evolve(e: Emitter, op: Operation) -> None:
+    _, *entries, wires, words = op.operands
+    is_unitary, site = int(attribute(op, "unitary")), e.site(op, attribute(op, "what"))
+    with _packed(e, [e[array] for array in entries]) as jet:
+        _call(e, op, *_counted([wires, words]), is_unitary, jet, _active(op), site)
 
 
 @rule(Quantum.CONTROL)

@@ -32,4 +32,5 @@ def _callback(e: Emitter, op: Operation) -> None:
 @rule(Runtime.ASSERT)
 def _assert(e: Emitter, op: Operation) -> None:
     with rarely(~e[op.operands[0]]):
-        e.call("qjit_fail", "void", e.site(op, attribute(op, "what")))
+        fail = "qjit_refuse" if attribute(op, "of_value", False) else "qjit_fail"
+        e.call(fail, "void", e.site(op, attribute(op, "what")))

@@ -8,7 +8,7 @@ from qjit_runtime.core.random import seed_generator
 from qjit_runtime.kernel import Ptr, Struct, export
 from qjit_runtime.kernel import intrinsics as k
 
-ARGUMENTS = 7
+ARGUMENTS = 8
 """The most that a back end's function takes after the register. C lets it be given too many."""
 
 _New = Callable[[Context, int, int, int, int, float, int], Ptr[Ptr[Ptr]]]

@@ -5,12 +5,13 @@ kernels sum bra ket^dagger, which is the cotangent of the step's matrix or table
 every parameter that was fused into the step follows from that.
 """
 
-from qjit_runtime.backends.statevector import linear, visits
+from qjit_runtime.backends.statevector import linear, series, visits
 from qjit_runtime.backends.statevector.algebra import MATRIX_SIZE, dagger, load_matrix, product
 from qjit_runtime.backends.statevector.arrays import add_cells
 from qjit_runtime.backends.statevector.checkpoints import Checkpoints, seek_back
 from qjit_runtime.backends.statevector.execute import REWIND, execute, is_large
 from qjit_runtime.backends.statevector.records import (
+    EXPONENT,
     LINEAR,
     NO_SLOT,
     PHASE,
@@ -26,7 +27,7 @@ from qjit_runtime.backends.statevector.steps import (
     selectors,
     small_window,
 )
-from qjit_runtime.backends.statevector.timeline import seek
+from qjit_runtime.backends.statevector.timeline import release, seek
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
@@ -77,7 +78,7 @@ def _distribute(sim: Register, step: Step, sums: Ptr[float], gradients: Ptr[floa
         _through_children(sim, step, sums, gradients)
     else:
         array = step.last.array
-        add_cells(step, array, sums, gradients + step.last.slot, 1.0 if array.adjoint else -1.0)
+        add_cells(step, array, sums, gradients + step.last.slot, -array.sign())
 
 
 @inline
@@ -95,6 +96,10 @@ def _rewind(sim: Register, start: int, stop: int) -> None:
     sim.arena.release(mark)
 
 
+def _stands_alone(step: Step) -> bool:
+    return step.lossy | (step.kind == LINEAR)
+
+
 @inline
 def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
     """Takes the bra from `stop` back to `start`, or to the branch's first active step."""
@@ -102,11 +107,15 @@ def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
     while needed < stop and not step_at(steps, needed).active:
         needed += 1
     start, saved = max(start, needed), k.stack(Checkpoints)[0]
-    saved.count = 0
+    k.clear(saved)
     while stop > start:
         last, first = step_at(steps, stop - 1), stop - 1
         longest = min(stop - start, _LONG_BATCH if is_large(sim) else _SHORT_BATCH)
-        while not last.lossy and stop - first < longest and not step_at(steps, first - 1).lossy:
+        while (
+            not _stands_alone(last)
+            and stop - first < longest
+            and not _stands_alone(step_at(steps, first - 1))
+        ):
             first -= 1
         if last.lossy:
             seek_back(sim, saved, origin, start, first)
@@ -114,8 +123,13 @@ def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
             seek(sim, origin, stop)
         if last.kind != LINEAR:
             _rewind(sim, first, stop)
+        elif last.last.array.shape == EXPONENT:
+            if not last.lossy:
+                series.apply(sim, last.last, sim.ket, True)
+            series.rewind(sim, last.last)
         else:
             if last.active:
                 linear.transform(sim, last.last, linear.DIFFERENTIATE, sim.ket, sim.bra, last.zeros)
             linear.transform(sim, last.last, linear.BACKWARD, sim.bra, NULL, last.zeros)
         sim.ket_position = stop = first
+    release(sim, saved.stack.memory)

@@ -65,7 +65,7 @@ def _locate(step: Step, array: Array, cell: int) -> tuple[int, bool]:
 
 @inline
 def copy_entries(step: Step, array: Array) -> None:
-    sign = -1.0 if array.adjoint else 1.0
+    sign = array.sign()
     for cell in range(step.size // 2):
         entry, is_one = _locate(step, array, cell)
         value = entry_of(array.entries, entry) if entry >= 0 else Complex(float(is_one), 0.0)

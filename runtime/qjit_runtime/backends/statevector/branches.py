@@ -18,6 +18,7 @@ from qjit_runtime.backends.statevector.records import (
     PHASES,
     REAL,
     Fork,
+    Measurement,
     Register,
     Step,
     put_step,
@@ -25,8 +26,8 @@ from qjit_runtime.backends.statevector.records import (
 from qjit_runtime.backends.statevector.register import qubit_of, refuse_scope
 from qjit_runtime.backends.statevector.timeline import (
     SPARE_BYTES,
-    catch_up,
     new_state,
+    qjit_sim_catch_up,
     release,
     start_again,
     state_bytes,
@@ -40,13 +41,20 @@ from qjit_runtime.kernel import NULL, Ptr, export, inline
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_BRANCHES = 2**22
-_ANY, _KEEPS_SHOTS = -1, 2
+ANY, _KEEPS_SHOTS = -1, 2
 _NEGLIGIBLE = 1e-28  # a probability that is rounding error in the amplitudes
+_NEGLIGIBLE_MIXED = 1e-15  # or in a density matrix
 
 
 @inline
 def _halves(sim: Register, qubit: int, copy: int) -> tuple[float, float]:
     """The squared norms of the two halves of one component of the state."""
+    if sim.mixture:
+        measured, sums = k.stack(Measurement)[0], k.stack(float, 2)
+        measured.count, measured.bits, sums[0], sums[1] = 1, k.stack(int, 2), 0.0, 0.0
+        measured.bits[0] = measured.bits[1] = qubit
+        sim.mixture.diagonal(sim.address(), measured, sim.ket + copy * sim.stride, sums, False)
+        return sums[0], sums[1]
     mark, copies = sim.arena.mark(), sim.copies
     step, steps = sim.new_step(PHASE), sim.arena.take(Ptr[Step])
     step.z, step.size, step.sums = qubit, 2 * MATRIX_SIZE, sim.arena.zeros(float, 2 * MATRIX_SIZE)
@@ -63,12 +71,12 @@ def _find_chances(sim: Register, qubit: int, chances: Ptr[float], site: int) -> 
     # A branch of probability 0 has a second derivative all the same. An average holds for any
     # positive chances, so such a branch is given one: if it can be, by the state's derivatives.
     is_curved = sim.is_split and sim.may_reweigh and sim.order + sim.recorded > 1
-    catch_up(sim)
-    zero, one = 0.0, 0.0
+    qjit_sim_catch_up(sim)
+    zero, one, negligible = 0.0, 0.0, _NEGLIGIBLE_MIXED if sim.mixture else _NEGLIGIBLE
     for copy in range(sim.copies if is_curved else 1):
-        if min(zero, one) <= _NEGLIGIBLE * (zero + one):
-            halves = _halves(sim, qubit, copy)
-            zero, one = zero + halves[0], one + halves[1]
+        if min(zero, one) <= negligible * (zero + one):
+            found = _halves(sim, qubit, copy)
+            zero, one = zero + abs(found[0]), one + abs(found[1])
     if not zero + one < math.inf and (sim.shots or not sim.is_split):
         fail(sim.ctx, ValueError, site, NOT_FINITE)
     if is_curved and sim.shots:
@@ -76,10 +84,10 @@ def _find_chances(sim: Register, qubit: int, chances: Ptr[float], site: int) -> 
         least = 1 / ((sim.depth + 2) * (sim.depth + 2))
         one = min(max(one / (zero + one), least), 1 - least) if zero + one > 0 else 0.5
         zero = 1 - one
-    elif is_curved and sim.method != ADJOINT and min(zero, one) <= _NEGLIGIBLE * (zero + one):
+    elif is_curved and sim.method != ADJOINT and min(zero, one) <= negligible * (zero + one):
         zero, one = 1.0, 1.0
     for outcome, norm in enumerate((zero, one)):
-        chances[outcome] = 0.0 if norm <= _NEGLIGIBLE * (zero + one) else norm / (zero + one)
+        chances[outcome] = 0.0 if norm <= negligible * (zero + one) else norm / (zero + one)
 
 
 def _forks(sim: Register) -> Ptr[Fork]:
@@ -111,7 +119,7 @@ def _check_possible(sim: Register, fork: Fork, site: int) -> None:
 
 
 @inline
-def _divide(sim: Register, fork: Fork, postselect: int, site: int) -> None:
+def divide(sim: Register, fork: Fork, postselect: int, site: int) -> None:
     """Shares the branch's weight between the outcomes."""
     weight, fork.rarity = _share(sim)
     chances, weights = fork.chances, fork.weights
@@ -125,7 +133,7 @@ def _divide(sim: Register, fork: Fork, postselect: int, site: int) -> None:
         if weights[outcome] < _NEGLIGIBLE:
             weights[outcome] = 0.0
     fork.outcome = int(weights[0] == 0 and weights[1] != 0)
-    if postselect != _ANY:
+    if postselect != ANY:
         kept = fork.outcome = postselect & 1
         weights[1 - kept] = 0.0
         if postselect & _KEEPS_SHOTS and sim.shots:
@@ -166,20 +174,24 @@ def _resume(sim: Register, fork: Fork) -> None:
     fork.snapshot, sim.snapshots = NULL, sim.snapshots - 1
 
 
+def next_fork(sim: Register) -> Fork:
+    return sim.forks.reserve(sim.ctx, Fork, sim.depth + 1)[sim.depth]
+
+
 @export
 def qjit_sim_measure(
     ctx: Context, sim: Register, wire: int, reset: int, postselect: int, site: int
 ) -> int:
     refuse_scope(sim, site)
     qubit = qubit_of(sim, wire, 0, site)
-    fork = sim.forks.reserve(ctx, Fork, sim.depth + 1)[sim.depth]
+    fork = next_fork(sim)
     if sim.depth == sim.fork_count:
         _find_chances(sim, qubit, fork.chances, site)
         if sim.is_split:
-            _divide(sim, fork, postselect, site)
+            divide(sim, fork, postselect, site)
             _take_snapshot(sim, fork)
             sim.fork_count += 1
-        elif postselect == _ANY:
+        elif postselect == ANY:
             fork.outcome = int(qjit_random_uniform(ctx) < fork.chances[1])
         else:
             fork.outcome = postselect & 1

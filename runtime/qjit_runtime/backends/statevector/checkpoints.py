@@ -1,9 +1,11 @@
 """Gives a backward sweep the states before the steps that it cannot undo, last first.
 
-Running the circuit again for each of n such steps would take n runs. On the way to one, the state
-is saved at the middle one of those between, and so on, which takes log n runs and as many states.
+Running the circuit again for each of n such steps would take n runs. So on the way to one, states
+are saved: before every such step if they fit into `SPARE_BYTES`. Else it is before the middle one
+of those between, and so on, which takes log n runs and as many states.
 """
 
+from qjit_runtime.backends.arena import Growing
 from qjit_runtime.backends.statevector.records import Register, step_at
 from qjit_runtime.backends.statevector.timeline import (
     SPARE_BYTES,
@@ -12,29 +14,41 @@ from qjit_runtime.backends.statevector.timeline import (
     seek,
     state_bytes,
 )
+from qjit_runtime.core.context import process
 from qjit_runtime.kernel import Ptr, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
-_DEEPEST = 48
+
+class _Saved(Struct):
+    position: int  # among the register's steps
+    state: Ptr[float]
 
 
 class Checkpoints(Struct):
-    """A stack of states, with their positions among the register's steps."""
+    """A stack, which must be cleared at first and whose memory must be released."""
 
     count: int
-    positions: Ptr[int] = embedded(_DEEPEST)
-    states: Ptr[Ptr[float]] = embedded(_DEEPEST)
+    stack: Growing = embedded()
 
 
 @inline
-def _middle_lossy(sim: Register, low: int, high: int) -> int:
-    """A lossy step strictly between two positions and near their middle, or else `high`."""
-    middle = (low + high) // 2
-    for distance in range((high - low + 1) // 2):
+def _next_to_save(sim: Register, saved: Checkpoints, low: int, high: int) -> int:
+    """A lossy step strictly between two positions, or else `high`."""
+    is_ample = (saved.count + high - low) * state_bytes(sim) <= SPARE_BYTES
+    middle = low if is_ample else (low + high) // 2
+    for distance in range(high - middle):
         for position in (middle - distance, middle + distance):
             if low < position < high and step_at(sim.steps(), position).lossy:
                 return position
     return high
+
+
+@inline
+def _has_room(sim: Register) -> bool:
+    return (
+        not sim.partition
+        and sim.ctx.heap.live_bytes + state_bytes(sim) < process[0].memory_limit // 2
+    )
 
 
 @attributes("noinline")
@@ -43,19 +57,19 @@ def seek_back(sim: Register, saved: Checkpoints, origin: int, start: int, positi
     """As `seek`, for a sweep that will go on to `start`. It gives up a state once it is used."""
     size, low = sim.copies * sim.stride, start - 1
     if saved.count:
-        top = saved.count - 1
-        low = sim.ket_position = saved.positions[top]
-        k.copy(sim.ket, saved.states[top], size)
+        top = k.cast(Ptr[_Saved], saved.stack.memory)[saved.count - 1]
+        low = sim.ket_position = top.position
         if low == position:
-            release(sim, saved.states[top])
-            saved.count = top
-    room = 0 if sim.partition else min(SPARE_BYTES // state_bytes(sim), _DEEPEST)
-    while saved.count < room:
-        low = _middle_lossy(sim, max(low, origin), position)
+            release(sim, sim.ket)
+            sim.ket, saved.count = top.state, saved.count - 1
+            return
+        k.copy(sim.ket, top.state, size)
+    while _has_room(sim):
+        low = _next_to_save(sim, saved, max(low, origin), position)
         if low == position:
             break
         seek(sim, origin, low)
-        saved.positions[saved.count], saved.states[saved.count] = low, new_state(sim)
-        k.copy(saved.states[saved.count], sim.ket, size)
-        saved.count += 1
+        top = saved.stack.reserve(sim.ctx, _Saved, saved.count + 1)[saved.count]
+        top.position, top.state, saved.count = low, new_state(sim), saved.count + 1
+        k.copy(top.state, sim.ket, size)
     seek(sim, origin, position)

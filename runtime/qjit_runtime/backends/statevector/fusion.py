@@ -164,6 +164,8 @@ def fuse(sim: Register) -> None:
     """Empties the log of ops onto the end of the register's steps."""
     if sim.logged == 0:
         return
+    if sim.mixture:
+        sim.mixture.mirror(sim.address())
     fuser = k.stack(_Fuser)[0]
     steps = sim.fused.reserve(sim.ctx, Ptr[Step], sim.length + sim.logged) + sim.length
     fuser.sim, fuser.steps, fuser.count, fuser.waiting, fuser.busy = sim, steps, 0, 0, 0

@@ -58,7 +58,7 @@ def transform(
     spread, rows = _Spread(sim, array), 1 << array.count
     shape, width, count = array.shape, array.count, array.size // 2
     transposed = array.adjoint != (action == BACKWARD)
-    sign = -1.0 if transposed else 1.0
+    sign = -array.sign() if action == BACKWARD else array.sign()
     columns = 1 if shape == STATE and not transposed else rows
     inputs = sim.arena.take(float, 2 * columns * sim.copies)
     target = bra if action == DIFFERENTIATE else ket

@@ -11,9 +11,11 @@ from qjit_runtime.backends.statevector.linear import new_array
 from qjit_runtime.backends.statevector.records import (
     ADJOINT,
     DIAGONAL,
+    GENERAL,
     MATRIX,
     MOST_QUBITS,
     NO_SLOT,
+    REAL,
     STATE,
     Array,
     Op,
@@ -21,7 +23,7 @@ from qjit_runtime.backends.statevector.records import (
     Scope,
 )
 from qjit_runtime.backends.statevector.register import qubit_of, qubits_of, refuse_scope
-from qjit_runtime.backends.statevector.timeline import catch_up
+from qjit_runtime.backends.statevector.timeline import qjit_sim_catch_up
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
@@ -44,17 +46,17 @@ def new_op(sim: Register) -> Op:
 
 
 @inline
-def _limit_log(sim: Register) -> None:
+def limit_log(sim: Register) -> None:
     may_run = sim.logged >= _SHORT_LOG and not (sim.keeps_log or sim.reversals)
     if may_run and (sim.logged >= _LONG_LOG or not is_large(sim)):
-        catch_up(sim)
+        qjit_sim_catch_up(sim)
 
 
 @inline
-def _invert(op: Op) -> None:
+def invert(op: Op) -> None:
     k.store_vector(op.matrix, algebra.dagger(load_matrix(op.matrix)))
     op.angle, op.rate = -op.angle, -op.rate
-    if op.array:
+    if op.array and not op.array.is_channel:  # which stands for the noise of a gate either way
         op.array.adjoint = not op.array.adjoint
 
 
@@ -66,7 +68,7 @@ def _invert_after(sim: Register, before: Op) -> None:
     if op:
         sim.tail = op
     while op:
-        _invert(op)
+        invert(op)
         following = op.next
         op.next, op.earlier = done, following if following else before
         op, done = following, op
@@ -155,7 +157,7 @@ def qjit_sim_gates(
         if header.flags & IS_ADJOINT:
             _invert_after(sim, before)
         wires, first_parameter = wires + header.wires, first_parameter + recipe.parameters
-        _limit_log(sim)
+        limit_log(sim)
     if active:
         sim.slots += first_parameter
 
@@ -184,10 +186,10 @@ def _is_unitary(sim: Register, array: Array) -> bool:
 
 
 @inline
-def _check_norm(sim: Register, array: Array, site: int) -> None:
+def _check_norm(sim: Register, entries: Ptr[float], size: int, site: int) -> None:
     squares = k.splat(0.0, 2)
-    for i in range(0, array.size, 2):
-        squares += k.load_vector(array.entries + i, 2) * k.load_vector(array.entries + i, 2)
+    for i in range(0, size, 2):
+        squares += k.load_vector(entries + i, 2) * k.load_vector(entries + i, 2)
     total = k.sum_lanes(squares)
     if not abs(k.sqrt(total) - 1) <= _NORM_TOLERANCE:
         message = "the state must be a vector of norm 1.0, but has norm {:.8g}"
@@ -199,6 +201,47 @@ def check_dense(sim: Register, count: int, site: int) -> None:
     if count > MOST_DENSE_QUBITS:
         message = "a dense matrix may span at most {} wires, not {}"
         fail(sim.ctx, ValueError, site, message, MOST_DENSE_QUBITS, count)
+
+
+@inline
+def keep_entries(sim: Register, array: Array, entries: Jet) -> bool:
+    """Tells whether they have tangents."""
+    array.entries, varies = sim.arena.take(float, array.size << sim.order), False
+    for copy in range(1 << sim.order):
+        k.copy(array.entries + copy * array.size, entries[copy], array.size)
+    for i in range(array.size, array.size << sim.order):
+        varies |= array.entries[i] != 0
+    return varies
+
+
+@export
+def qjit_sim_array(sim: Register, array: Array, entries: Jet, slot: int) -> Op:
+    """Logs an array. The caller may still change the op, and must then `limit_log`."""
+    varies, count = keep_entries(sim, array, entries), array.count
+    array.linear = array.shape == STATE or (varies and sim.method == ADJOINT)
+    op = new_op(sim)
+    op.x, op.mask, op.value = array.bits[count], sim.control_mask, sim.control_value
+    op.array, op.collapses, op.slot = array, True, slot if sim.recorded else NO_SLOT
+    if sim.recorded and sim.method == ADJOINT:
+        op.lossy = array.linear or array.is_channel or not _is_unitary(sim, array)
+    if varies:
+        op.deltas = array.entries
+    if array.shape == MATRIX and count == 1 and op.slot == NO_SLOT and not varies:
+        columns = [entry_of(array.entries, number) for number in (0, 2, 1, 3)]
+        k.store_vector(op.matrix, k.vector(entry[part] for part in (0, 1) for entry in columns))
+        op.array, op.mask = NULL, op.mask | op.x
+        op.form = REAL if sum([abs(entry.im) for entry in columns]) == 0 else GENERAL
+    sim.logged += array.size // 64  # so that large arrays do not pile up
+    return op
+
+
+@inline
+def take_slots(sim: Register, active: int, count: int) -> int:
+    """The first of the places for an op's derivatives."""
+    if not active:
+        return NO_SLOT
+    sim.slots += count
+    return sim.slots - count
 
 
 @export
@@ -213,38 +256,13 @@ def qjit_sim_matrix(
     site: int,
 ) -> None:
     array = new_array(sim, shape, count, qubits_of(sim, count, wires, site))
-    array.entries, varies = sim.arena.take(float, array.size << sim.order), False
-    for copy in range(1 << sim.order):
-        k.copy(array.entries + copy * array.size, entries[copy], array.size)
-    for i in range(array.size, array.size << sim.order):
-        varies |= array.entries[i] != 0
     if shape == STATE:
         refuse_scope(sim, site)
-        _check_norm(sim, array, site)
+        _check_norm(sim, entries[0], array.size, site)
     elif shape == MATRIX:
         check_dense(sim, count, site)
-    array.linear = shape == STATE or (varies and sim.method == ADJOINT)
-
-    op = new_op(sim)
-    op.x, op.mask, op.value, op.array = (
-        array.bits[count],
-        sim.control_mask,
-        sim.control_value,
-        array,
-    )
-    op.collapses = True
-    if sim.recorded and sim.method == ADJOINT:
-        op.lossy = array.linear or not _is_unitary(sim, array)
-    if varies:
-        op.deltas = array.entries
-    if active:
-        op.slot, sim.slots = sim.slots if sim.recorded else NO_SLOT, sim.slots + array.size
-    if shape == MATRIX and count == 1 and op.slot == NO_SLOT and not varies:
-        columns = [entry_of(array.entries, number) for number in (0, 2, 1, 3)]
-        k.store_vector(op.matrix, k.vector(entry[part] for part in (0, 1) for entry in columns))
-        op.array, op.mask = NULL, op.mask | op.x
-    sim.logged += array.size // 64  # so that large arrays do not pile up
-    _limit_log(sim)
+    qjit_sim_array(sim, array, entries, take_slots(sim, active, array.size))
+    limit_log(sim)
 
 
 @inline

@@ -1,9 +1,8 @@
 """The measurements that programs call. Each is described once, for its value and for its seed."""
 
 from qjit_runtime.backends.interface import Jet
-from qjit_runtime.backends.statevector import bits, shifts
+from qjit_runtime.backends.statevector import shifts
 from qjit_runtime.backends.statevector.arrays import hold_array
-from qjit_runtime.backends.statevector.kernels.paulis import MOST_TERMS
 from qjit_runtime.backends.statevector.lightcone import fuse_cone
 from qjit_runtime.backends.statevector.log import check_dense
 from qjit_runtime.backends.statevector.observables import (
@@ -18,26 +17,22 @@ from qjit_runtime.backends.statevector.observables import (
 from qjit_runtime.backends.statevector.probabilities import draw_samples
 from qjit_runtime.backends.statevector.records import (
     ADJOINT,
-    CROSS,
-    PAULIS,
     QUARTET,
-    REAL,
     Measurement,
     Register,
     Step,
-    Steps,
-    Term,
+    Word,
     put_step,
-    step_at,
 )
 from qjit_runtime.backends.statevector.register import qubit_of, qubits_of, refuse_scope
 from qjit_runtime.backends.statevector.timeline import seek, tidy
+from qjit_runtime.backends.statevector.trajectories import normalise
+from qjit_runtime.backends.statevector.words import group_words
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
+from qjit_runtime.gates import WIDEST_MASK
 from qjit_runtime.kernel import Ptr, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
-
-_HASH_FACTOR = 0x9E37_79B9_7F4A_7C15
 
 
 @attributes("noinline")
@@ -46,6 +41,7 @@ def _begin(sim: Register, kind: int, shots: int, site: int) -> Measurement:
     refuse_scope(sim, site)
     if shots < 0:
         fail(sim.ctx, ValueError, site, "the number of shots must be positive, not {}", shots)
+    normalise(sim)
     measurement = sim.arena.zeros(Measurement)[0]
     measurement.kind, measurement.shots, measurement.site = kind, shots, site
     return measurement
@@ -84,21 +80,6 @@ def _multiply_out(x: int, z: int, qubits: Ptr[int]) -> tuple[int, int, int]:
     return flips, signs, turns
 
 
-@inline
-def _group_of(sim: Register, measurement: Measurement, table: Steps, size: int, key: int) -> Step:
-    """The step for an X-mask (`key` / 2) and an even or odd count of Y's, from a hash table."""
-    at = k.shift_right(key * _HASH_FACTOR, 32) & (size - 1)
-    while table[at] and 2 * step_at(table, at).x + (step_at(table, at).form == CROSS) != key:
-        at = (at + 1) & (size - 1)
-    if not table[at] or step_at(table, at).size == MOST_TERMS:
-        step = sim.new_step(PAULIS)
-        step.x, step.form = key >> 1, CROSS if key & 1 else REAL
-        put_step(table, at, step)
-        put_step(measurement.steps, measurement.length, step)
-        measurement.length += 1
-    return step_at(table, at)
-
-
 @export
 def qjit_sim_paulis(
     ctx: Context,
@@ -112,23 +93,22 @@ def qjit_sim_paulis(
     site: int,
 ) -> None:
     measurement = _begin(sim, WORDS, shots, site)
-    qubits, size = sim.arena.take(int, count), 4 * bits.highest(terms + 1)
+    if count > WIDEST_MASK:
+        fail(ctx, ValueError, site, "a Pauli word on {} wires is too wide for a state", count)
+    qubits, made = sim.arena.take(int, count), sim.arena.take(Word, terms + 1) + 1
     for j in range(count):
         qubits[j] = qubit_of(sim, wires[j], 0, site)
-    measurement.size, measurement.steps = terms, sim.arena.take(Ptr[Step], terms + 1)
-    table, made = sim.arena.zeros(Ptr[Step], size), sim.arena.take(Term, terms + 1)
-    involved, flipped = 0, 0
-    for number in range(NORM if shots else 0, terms):
+    first, involved, flipped = NORM if shots else 0, 0, 0
+    for number in range(first, terms):
         x, z, turns = 0, 0, 0
         if number != NORM:
             x, z, turns = _multiply_out(words[2 * number], words[2 * number + 1], qubits)
-        step = _group_of(sim, measurement, table, size, 2 * x + bits.parity(x & z))
-        term = made[number + 1]
-        term.z, term.number, term.next = z, number, step.terms
+        word, turns = made[number], turns - k.popcount(x & z)
         # A word that is not Hermitian has an imaginary expectation value.
-        term.sign = float(1 - (turns & 2)) if (turns & 1) == bits.parity(x & z) else 0.0
-        step.terms, step.size = term, step.size + 1
-        involved, flipped = involved | x | z, flipped | x
+        word.x, word.z, word.factor = x, z, 0.0 if turns & 1 else float(1 - (turns & 2))
+        word.number, involved, flipped = number, involved | x | z, flipped | x
+    measurement.size = terms
+    group_words(sim, measurement, made + first, terms - first)
     _finish(sim, measurement, result, involved, flipped)
 
 

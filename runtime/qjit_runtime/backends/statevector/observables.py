@@ -35,19 +35,16 @@ def _sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> No
 
 
 @inline
-def _read_words(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
-    norm = 1.0
+def _read_words(sim: Register, measurement: Measurement, result: Jet) -> None:
     for i in range(measurement.length):
         step = step_at(measurement.steps, i)
         term, sums = step.terms, step.sums
         while term:
             if term.number == NORM:
-                norm = sums[0]
+                measurement.norm = sums[0]
             for copy in range(0 if term.number == NORM else sim.copies):
                 result[copy][term.number] = sums[copy * step.size]
             term, sums = term.next, sums + 1
-    if measurement.shots and norm > 0:
-        estimate_words(sim, measurement, state, norm, result[0])
 
 
 def as_array(sim: Register, measurement: Measurement) -> Array:
@@ -86,6 +83,34 @@ def amplitudes(sim: Register, state: Ptr[float], values: Ptr[float], seeds: bool
 def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
     """Writes a component of the result for each copy of the state."""
     mark, kind = sim.arena.mark(), measurement.kind
+    if sim.mixture:
+        for copy in range(sim.copies):
+            k.clear(result[copy], measurement.size)
+            _of_mixture(sim, measurement, state + copy * sim.stride, result[copy], False)
+    else:
+        _evaluate_pure(sim, measurement, state, result)
+    if measurement.shots and not sim.exact_shifts:
+        if kind == PROBABILITIES:
+            draw_frequencies(sim, result[0], measurement.size, measurement.shots)
+        elif measurement.norm > 0:
+            estimate_words(sim, measurement, state, measurement.norm, result[0])
+    sim.arena.release(mark)
+
+
+@inline
+def _of_mixture(
+    sim: Register, measurement: Measurement, state: Ptr[float], values: Ptr[float], seeds: bool
+) -> None:
+    hooks, kind = sim.mixture, measurement.kind
+    read = (
+        hooks.words if kind == WORDS else hooks.diagonal if kind == PROBABILITIES else hooks.reduced
+    )
+    read(sim.address(), measurement, state, values, seeds)
+
+
+@inline
+def _evaluate_pure(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
+    kind = measurement.kind
     for copy in range(sim.copies):
         if kind == AMPLITUDES:
             amplitudes(sim, state + copy * sim.stride, result[copy], seeds=False)
@@ -98,12 +123,9 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
     if measurement.length:
         _sum_steps(sim, measurement, state)
     if kind == WORDS:
-        _read_words(sim, measurement, state, result)
+        _read_words(sim, measurement, result)
     elif kind == DENSITY_MATRIX:
         _read_density_matrix(sim, measurement, result)
-    elif kind == PROBABILITIES and measurement.shots:
-        draw_frequencies(sim, result[0], measurement.size, measurement.shots)
-    sim.arena.release(mark)
 
 
 @inline
@@ -144,6 +166,9 @@ def add_seed(sim: Register, measurement: Measurement, cotangent: Jet) -> None:
     mark, kind = sim.arena.mark(), measurement.kind
     for part in range(sim.copies):
         given = cotangent[part]
+        if sim.mixture:
+            _of_mixture(sim, measurement, sim.bra + part * sim.stride, given, True)
+            continue
         if kind == WORDS:
             _seed_words(sim, measurement, given, part)
         elif kind == DENSITY_MATRIX:

@@ -90,6 +90,9 @@ def marginal(
     seeds: Const[bool],
 ) -> None:
     """Adds Re <bra|outcome><outcome|ket> to `values`, or twice `values` times `ket` to `bra`."""
+    if sim.mixture:
+        sim.mixture.diagonal(sim.address(), measurement, ket, values, False)
+        return
     if sim.partition:
         sim.partition.marginal(sim.address(), measurement, ket, bra, values, seeds)
         return
@@ -197,6 +200,7 @@ def draw_samples(sim: Register, count: int, qubits: Ptr[int], shots: int, result
     measurement.count, measurement.bits = count, qubits
     size = 1 << _BLOCK_BITS if is_large(sim) else k.lanes()
     is_direct = 1 << count <= max(min(shots, _MOST_OUTCOMES), (1 << sim.bits) // size)
+    is_direct |= bool(sim.mixture)
     blocks = 1 << count if is_direct else (1 << sim.bits) // size
     totals, left = sim.arena.zeros(float, blocks + 1) + 1, k.stack(float, _BATCH)
     if is_direct:

@@ -17,6 +17,7 @@ MOST_ORDER = 6
 NO_SLOT = -1
 ADJOINT, SHIFT, DIFFERENCES = METHODS.values()
 MATRIX, DIAGONAL, STATE = SHAPES.values()
+EXPONENT = len(SHAPES)
 
 # What holds for a 2x2 matrix at any angle. A product has the forms that its factors share.
 GENERAL = 0
@@ -29,8 +30,17 @@ IMAGINARY = 1 << 62
 """Stands for the imaginary parts among the qubits that are still 0."""
 
 
+class Word(Struct):
+    """The Pauli word with these masks, times `factor`, as a part of the term `number`."""
+
+    x: int
+    z: int
+    factor: float
+    number: int
+
+
 class Array(Struct):
-    """A matrix, diagonal or state, as the caller gave it."""
+    """A matrix, diagonal or state, as the caller gave it; or the coefficients of an exponent."""
 
     shape: int
     count: int
@@ -38,7 +48,17 @@ class Array(Struct):
     entries: Ptr[float]  # component after component
     size: int  # doubles in one component
     adjoint: bool
+    conjugate: bool  # of the entries, whether or not it is `adjoint` too
     linear: bool  # no fast kernel can apply it
+    is_channel: bool  # its `bits` are those of a density matrix
+    # Of an exponent, which has `count` words:
+    words: Ptr[Word]
+    scale: float
+    is_unitary: bool
+
+    def sign(self) -> float:
+        """That of the entries' imaginary parts."""
+        return k.select(self.adjoint != self.conjugate, -1.0, 1.0)
 
 
 class Op(Struct):
@@ -63,6 +83,9 @@ class Op(Struct):
     tangent: int  # if not 0, the op adds `matrix` times component S to component S + tangent
     lossy: bool  # its conjugate transpose does not undo it, and a backward sweep will need that
     collapses: bool  # it may change the norm
+    twin: "Op"  # its conjugate, which acts on the columns of a density matrix
+    is_twin: bool
+    position: int  # of its step, while shifted circuits run
     next: "Op"  # in the log
     earlier: "Op"  # in the log, and once it is fused, in its step
 
@@ -153,6 +176,7 @@ class Measurement(Struct):
     steps: Steps
     length: int
     shots: int
+    norm: float  # the state's, squared, for estimating words from shots
     size: int  # doubles in one component of the result
     site: int
     origin: int  # where its branch starts among the register's steps
@@ -173,12 +197,13 @@ class Scope(Struct):
 
 
 class Fork(Struct):
-    """A mid-circuit measurement on the way to the present branch."""
+    """A mid-circuit measurement, or a channel's choice, on the way to the present branch."""
 
     outcome: int
     chances: Ptr[float] = embedded(2)
     weights: Ptr[float] = embedded(2)
     rarity: float  # in an exact average, the logarithm of the chance of its postselections
+    scale: float  # for a channel: what normalises the state after it
     snapshot: Ptr[float]  # the state before it, until its second outcome has its turn
     zeros: int
 
@@ -199,6 +224,23 @@ class Partition(Struct):
     rank: int
 
 
+class Mixture(Struct):
+    """What differs when the state is a density matrix. Each takes the register first.
+
+    A readout is linear in that, so each function either reads one component or adds a seed to it.
+    """
+
+    mirror: Callable[[Ptr], None]
+    """Turns the ops of the log into those on rows and columns."""
+    diagonal: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
+    words: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
+    reduced: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
+
+
+COLUMNS = 0x0555_5555_5555_5555
+"""The bits of a density matrix's index that are its column's. Each row bit is one higher."""
+
+
 class Register(Struct):
     backend: Backend
     ctx: Context
@@ -217,6 +259,9 @@ class Register(Struct):
     copies: int
     stride: int
     partition: Partition  # null unless ranks share the state
+    mixture: Mixture  # null unless the state is a density matrix
+    exact_shifts: int  # shifts that make no physical circuit, so that no shots can be drawn
+    is_unnormalised: bool  # by a Kraus operator
 
     head: Op = embedded()  # stands before the ops that are not fused yet
     tail: Op

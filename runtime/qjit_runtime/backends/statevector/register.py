@@ -30,8 +30,8 @@ def getrlimit(resource: i32, limits: Ptr[int]) -> i32: ...  # type: ignore[empty
 
 
 @inline
-def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
-    needed = _AMPLITUDE_BYTES * states * k.reinterpret(min(1023 + qubits, 2047) << 52)
+def _check_memory(ctx: Context, qubits: int, bits: int, states: int, site: int) -> None:
+    needed = _AMPLITUDE_BYTES * states * k.reinterpret(min(1023 + bits, 2047) << 52)
     if needed < _SMALL_BYTES:
         return
     available, limits = process[0].memory_limit, k.stack(int, 2)
@@ -47,19 +47,33 @@ def _check_memory(ctx: Context, qubits: int, states: int, site: int) -> None:
 def qjit_sim_new(
     ctx: Context, qubits: int, method: int, order: int, recorded: int, difference: float, site: int
 ) -> Register:
-    """There is no state until a readout needs one, or the log is full."""
+    return qjit_sim_open(ctx, qubits, qubits, method, order, recorded, difference, site)
+
+
+@export
+def qjit_sim_open(
+    ctx: Context,
+    qubits: int,
+    bits: int,
+    method: int,
+    order: int,
+    recorded: int,
+    difference: float,
+    site: int,
+) -> Register:
+    """An index has so many `bits`. There is no state until something needs one."""
     if order > MOST_ORDER:
         message = "a QNode has derivatives up to order {}, not {}"
         fail(ctx, ValueError, site, message, MOST_ORDER + recorded, order + recorded)
     copies = 1 << order if method == ADJOINT else 1
     keeps_log = recorded != 0 or (method != ADJOINT and order > 0)
-    _check_memory(ctx, qubits, copies * (2 if keeps_log else 1), site)
+    _check_memory(ctx, qubits, bits, copies * (2 if keeps_log else 1), site)
     sim = k.cast(Register, qjit_alloc(ctx, k.sizeof(Register)))
     k.clear(sim)
     sim.backend = _BACKEND[0]
     sim.ctx, sim.qubits, sim.method, sim.order, sim.site = ctx, qubits, method, order, site
     sim.recorded, sim.keeps_log, sim.difference = recorded != 0, keeps_log, difference
-    sim.bits = max(qubits, fewest_qubits())
+    sim.bits = max(bits, fewest_qubits())
     sim.copies, sim.stride = copies, 2 << sim.bits
     sim.arena.open(ctx)
     start_again(sim)

@@ -5,6 +5,7 @@ from qjit_runtime.backends.statevector.arrays import copy_entries, hold_array
 from qjit_runtime.backends.statevector.execute import EVOLVE, execute
 from qjit_runtime.backends.statevector.probabilities import draw_frequencies, draw_samples, marginal
 from qjit_runtime.backends.statevector.records import (
+    COLUMNS,
     MATRIX,
     QUARTET,
     Measurement,
@@ -34,7 +35,9 @@ class _Word(Struct):
 def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
     """Exchanges Z with the letter on each of the qubits `x`. Doing so again undoes it."""
     mark = sim.arena.mark()
-    steps, count = sim.arena.take(Ptr[Step], 64), 0
+    steps, count, conjugated = sim.arena.take(Ptr[Step], 64), 0, 0
+    if sim.mixture:
+        x, z, conjugated = 3 * bits.deposit(x, COLUMNS), 3 * bits.deposit(z, COLUMNS), COLUMNS
     while x:
         qubit = sim.arena.take(int, 2)
         qubit[0] = qubit[1] = x & -x
@@ -45,6 +48,7 @@ def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
             entries[3], entries[5] = -_ROOT_HALF, _ROOT_HALF
         else:
             entries[2] = entries[4] = _ROOT_HALF
+        array.conjugate = qubit[0] & conjugated != 0
         hold_array(sim, step, array)
         step.data = sim.arena.take(float, step.size)
         copy_entries(step, array)

@@ -18,6 +18,7 @@ from qjit_runtime.backends.interface import Jet
 from qjit_runtime.backends.statevector.algebra import load_matrix
 from qjit_runtime.backends.statevector.observables import AMPLITUDES, evaluate
 from qjit_runtime.backends.statevector.records import (
+    EXPONENT,
     MOST_ORDER,
     NO_SLOT,
     SHIFT,
@@ -34,6 +35,7 @@ from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline,
 from qjit_runtime.kernel import intrinsics as k
 
 _MOST_NODES = 7
+_EXPONENT_STEP = 0.01  # no rule is exact there, but with this step the error is below 1e-12
 _TERMS = MOST_ORDER + 1
 _COMPONENTS = 2**MOST_ORDER
 
@@ -78,8 +80,9 @@ class _Knob(Struct):
     """A number in the circuit that can be shifted."""
 
     number: Ptr[float]
+    home: float  # its value when it is not shifted
     op: Op
-    position: int  # of its step
+    position: int  # of its step, or of its twin's if that is earlier
     rule: _Rule
     unit: float  # of the rule's nodes
     rate: float  # of the number, by the parameter
@@ -111,7 +114,14 @@ def _step(sim: Register) -> float:
 
 
 @inline
+def _is_exponent(op: Op) -> bool:
+    return bool(op.array) and op.array.shape == EXPONENT
+
+
+@inline
 def _rule_for(sim: Register, op: Op) -> int:
+    if sim.method == SHIFT and _is_exponent(op):
+        return _SEXTIC_RULE
     if sim.method != SHIFT:
         return _QUADRATIC_RULE if sim.order <= 2 else _SEXTIC_RULE
     if op.array:
@@ -131,17 +141,21 @@ def _collect(sim: Register, step: Step, position: int, knobs: _Knob) -> _Knob:
         knobs, child = _collect(sim, child, position, knobs), child.sibling
     while op:
         numbers = op.array.size if op.array else 1
-        for j in range(numbers if op.slot != NO_SLOT or op.deltas else 0):
+        op.position, varies = position, not op.is_twin and (op.slot != NO_SLOT or bool(op.deltas))
+        for j in range(numbers if varies else 0):
+            if _is_exponent(op) and op.array.is_unitary and not j & 1:
+                continue
             knob = sim.arena.zeros(_Knob)[0]
             knob.op, knob.position, knob.rule = op, position, _rules()[_rule_for(sim, op)]
             knob.number = op.array.entries + j if op.array else k.address_of(op, "angle")
             knob.rate, knob.sign = 1.0 if op.array else op.rate, -1.0 if j & 1 else 1.0
             knob.unit = 1.0 if sim.method == SHIFT else _step(sim) * abs(knob.rate)
+            knob.unit = _EXPONENT_STEP if sim.method == SHIFT and _is_exponent(op) else knob.unit
             knob.slot, knob.stride = NO_SLOT if op.slot == NO_SLOT else op.slot + j, numbers
             for copy in range(1, 1 << sim.order if op.deltas else 0):
                 if op.deltas[copy * numbers + j] != 0:
                     knob.deltas = op.deltas + j
-            knob.next, knobs = knobs, knob
+            knob.home, knob.next, knobs = knob.number[0], knobs, knob
         op = op.earlier
     return knobs
 
@@ -149,10 +163,18 @@ def _collect(sim: Register, step: Step, position: int, knobs: _Knob) -> _Knob:
 @attributes("noinline")
 @kernel
 def _turn(sim: Register, knob: _Knob, value: float) -> None:
-    knob.number[0] = value
-    if not knob.op.array:
-        rotate(knob.op)
-    build(step_at(sim.steps(), knob.position))
+    op, twin = knob.op, knob.op.twin
+    if op.array and (op.array.is_channel or op.array.shape == EXPONENT):
+        sim.exact_shifts += int(value != knob.home) - int(knob.number[0] != knob.home)
+    knob.number[0] = value  # a twin shares its entries
+    if not op.array:
+        rotate(op)
+    if twin and not op.array:
+        twin.angle = value * twin.rate / op.rate
+        rotate(twin)
+    build(step_at(sim.steps(), op.position))
+    if twin:
+        build(step_at(sim.steps(), twin.position))
     if sim.ket_position > knob.position:
         sim.ket_origin = NOWHERE
 
@@ -217,6 +239,11 @@ def _start_walk(sim: Register, walk: _Walk, first: int, last: int) -> None:
     mark, walk.sim, walk.knobs = sim.arena.mark(), sim, NULL
     for position in range(last - 1, first - 1, -1):
         walk.knobs = _collect(sim, step_at(sim.steps(), position), position, walk.knobs)
+    knob = walk.knobs
+    while knob:
+        if knob.op.twin:
+            knob.position = min(knob.position, knob.op.twin.position)
+        knob = knob.next
     one = sim.arena.zeros(float, 1 << sim.order)
     one[0] = 1.0
     _explore(walk, walk.knobs, one, last)

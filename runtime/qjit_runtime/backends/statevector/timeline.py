@@ -4,12 +4,12 @@ Going back means starting again. That takes no memory, and serves what a backwar
 further rows of a Jacobian, and earlier branches alike.
 """
 
-from qjit_runtime.backends.statevector import linear, visits
+from qjit_runtime.backends.statevector import linear, series, visits
 from qjit_runtime.backends.statevector.execute import EVOLVE, clear, execute
 from qjit_runtime.backends.statevector.fusion import fuse
-from qjit_runtime.backends.statevector.records import IMAGINARY, LINEAR, Register, step_at
+from qjit_runtime.backends.statevector.records import EXPONENT, IMAGINARY, LINEAR, Register, step_at
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
-from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 NOWHERE = -1
@@ -47,7 +47,9 @@ def replay(sim: Register, state: Ptr[float], start: int, stop: int) -> None:
     steps = sim.steps()
     while start < stop:
         first, end = step_at(steps, start), start + 1
-        if first.kind == LINEAR:
+        if first.kind == LINEAR and first.last.array.shape == EXPONENT:
+            series.apply(sim, first.last, state, False)
+        elif first.kind == LINEAR:
             linear.transform(sim, first.last, linear.FORWARD, state, NULL, first.zeros)
         else:
             while end < stop and step_at(steps, end).kind != LINEAR:
@@ -80,8 +82,8 @@ def tidy(sim: Register) -> None:
 
 
 @attributes("noinline")
-@kernel
-def catch_up(sim: Register) -> None:
+@export
+def qjit_sim_catch_up(sim: Register) -> None:
     """Runs all that is logged."""
     fuse(sim)
     seek(sim, sim.origin, sim.length)

@@ -5,6 +5,7 @@ from typing import Any
 
 from qjit_runtime import gates
 from qjit_runtime.backends.interface import (
+    CHANNELS,
     SHAPES,
     Header,
     Jet,
@@ -178,6 +179,52 @@ def qjit_trace_matrix(
     header.code += shape
     _count(trace, header, wires)
     _list(trace, header, wires, 2 << count * (2 if shape == SHAPES["matrix"] else 1), entries[0])
+
+
+@export
+def qjit_trace_channel(
+    ctx: Context,
+    trace: Register,
+    form: int,
+    count: int,
+    wires: Ptr[int],
+    terms: int,
+    entries: Jet,
+    active: int,
+    site: int,
+) -> None:
+    """A "named" one has its code among `CHANNEL_NAMES` as its first entry, and then its data."""
+    if trace.inner:
+        trace.pass_on("channel", form, count, wires, terms, entries, active, site)
+    if form == CHANNELS["named"]:
+        header = _header(gates.CHANNEL_NAMES[0], count, site=site)
+        header.code += int(entries[0][0])
+        _count(trace, header, wires)
+        _list(trace, header, wires, 2 * terms - 2, entries[0] + 2)
+
+
+@export
+def qjit_trace_evolve(
+    ctx: Context,
+    trace: Register,
+    count: int,
+    wires: Ptr[int],
+    terms: int,
+    words: Ptr[int],
+    is_unitary: int,
+    entries: Jet,
+    active: int,
+    site: int,
+) -> None:
+    """Its numbers are the coefficients, and then the words."""
+    if trace.inner:
+        trace.pass_on("evolve", count, wires, terms, words, is_unitary, entries, active, site)
+    header = _header("evolve", count, site=site)
+    _count(trace, header, wires)
+    _list(trace, header, wires, 2 * terms, entries[0])
+    if trace.keeps == GATES:
+        trace.events.at(trace.events.length - 2 * terms - 1)[0] = 4 * terms
+        trace.events.push(ctx, 2 * terms, words)
 
 
 @export

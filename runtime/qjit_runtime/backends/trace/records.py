@@ -5,11 +5,11 @@ from typing import Any
 from qjit_runtime.backends.arena import Growing
 from qjit_runtime.backends.interface import SHAPES, TRACES, Backend
 from qjit_runtime.core.context import Context
-from qjit_runtime.gates import NAMES
+from qjit_runtime.gates import CHANNEL_NAMES, NAMES
 from qjit_runtime.kernel import Ptr, Struct, embedded, inline
 from qjit_runtime.kernel import intrinsics as k
 
-EVENTS = [*NAMES, *SHAPES, "measure", "control", "adjoint", "end"]
+EVENTS = [*NAMES, *SHAPES, *CHANNEL_NAMES, "evolve", "measure", "control", "adjoint", "end"]
 """By the code in a header. That of a measurement has its reset as `x` and its outcome as `z`."""
 
 _, DEPTH, GATES = TRACES.values()
