@@ -8,8 +8,13 @@ import qjit
 from agreement import assert_same
 
 
+class Foreign(qml.devices.DefaultMixed):
+    """A device that only its own code can stand for."""
+
+
 def qnode(function, wires, device="default.qubit", **options):
-    return qml.QNode(function, qml.device(device, wires=wires), **options)
+    made = Foreign(wires) if device == "foreign" else qml.device(device, wires=wires)
+    return qml.QNode(function, made, **options)
 
 
 def lightning(function, wires, **options):

@@ -21,7 +21,7 @@ from qjit_frontend.quantum.inspection.circuit_log import WATCHER
 from qjit_frontend.tracing.attempts import trace_program
 from qjit_frontend.tracing.functions import Function
 from qjit_frontend.tracing.source import refusal
-from qjit_frontend.tracing.specialisation import specialised
+from qjit_frontend.tracing.specialisation import Specialisation, specialised
 from qjit_frontend.tracing.state import capturing
 
 
@@ -31,8 +31,8 @@ class Captured:
     out_tree: PyTreeDef
     module: ModuleOp
     callbacks: Sequence[Any]
-    known_arguments: frozenset[int] = frozenset()
-    """The positions of the integers whose values are compiled in."""
+    needed: Specialisation = Specialisation()  # noqa: RUF009
+    """Such as the integers whose values are compiled in."""
     notes: Sequence[str] = ()
     """The route of each QNode, and the loops that were unrolled."""
     stream: Any = None
@@ -83,4 +83,4 @@ def capture(
         return replace(found, stream=translation.stream, closure=traced.closure)
 
     captured, needed, notes = specialised(once, undo)
-    return replace(captured, known_arguments=needed.known_arguments, notes=notes)
+    return replace(captured, needed=needed, notes=notes)

@@ -25,7 +25,6 @@ from qjit_frontend.compat.jax import (
 )
 from qjit_frontend.derivatives.primitive import derivative_p, inexact_positions, tangent_p
 from qjit_frontend.lowering.engine import rule
-from qjit_frontend.tracing.functions import Function
 from qjit_frontend.tracing.source import refusal
 from qjit_runtime import core
 from qjit_runtime.mpi import session
@@ -38,18 +37,21 @@ program_p.multiple_results = True
 
 
 class _Derivative(NamedTuple):
-    """That of a function's results at the positions `of`, by its arguments at `wrt`."""
+    """That of a program's results at the positions `of`, by its arguments at `wrt`."""
 
-    function: Function
+    executable: Executable
     wrt: tuple[int, ...]
     of: tuple[int, ...]
 
+    def _request(self) -> dict[str, Any]:
+        return {"function": self.executable.function_to_transform(), "wrt": self.wrt, "of": self.of}
+
     def tangents(self, *primals_and_tangents: Any) -> list[Any]:
-        return tangent_p.bind(*primals_and_tangents, **self._asdict())
+        return tangent_p.bind(*primals_and_tangents, **self._request())
 
     def gradients(self, *primals_and_cotangents: Any) -> list[Any]:
-        results = derivative_p.bind(*primals_and_cotangents, kind="vjp", **self._asdict())
-        return results[len(self.function.out_avals) :]
+        results = derivative_p.bind(*primals_and_cotangents, kind="vjp", **self._request())
+        return results[len(self.executable.function.out_avals) :]
 
 
 def call(executable: Executable, leaves: Sequence[Any], tangent: Any = None) -> list[Any]:
@@ -72,9 +74,7 @@ def _derived(
 
 def pullback(executable: Executable, wrt: tuple[int, ...], leaves: Sequence[Any]) -> Executable:
     """The program from the arguments and the cotangents, which are `leaves`, to the gradients."""
-    derivative = _Derivative(
-        executable.function, wrt, inexact_positions(executable.function.out_avals)
-    )
+    derivative = _Derivative(executable, wrt, inexact_positions(executable.function.out_avals))
     return _derived(executable, ("vjp", wrt), derivative.gradients, leaves)
 
 
@@ -140,7 +140,7 @@ def _lower(ctx: Any, *operands: Any, executable: Executable, tangent: Any) -> An
 def _jvp(primals: Any, tangents: Any, *, executable: Executable, tangent: Any) -> Any:
     function = executable.function
     wrt = tuple(i for i in inexact_positions(function.in_avals) if type(tangents[i]) is not ad.Zero)
-    derivative = _Derivative(function, wrt, inexact_positions(function.out_avals) if wrt else ())
+    derivative = _Derivative(executable, wrt, inexact_positions(function.out_avals) if wrt else ())
     results = call(executable, primals, tangent)
     changes = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if derivative.of:
@@ -158,7 +158,7 @@ def _transpose(cotangents: Any, *operands: Any, executable: Executable, tangent:
         positions: Sequence[int] = range(len(primals), len(operands))
     else:  # it is linear in the unknown operands, so its derivative is the same everywhere
         function, positions = executable.function, unknown
-        derivative = _Derivative(function, unknown, inexact_positions(function.out_avals))
+        derivative = _Derivative(executable, unknown, inexact_positions(function.out_avals))
         primals = tuple(
             np.zeros(x.aval.shape, x.aval.dtype) if i in unknown else x
             for i, x in enumerate(operands)
@@ -172,7 +172,7 @@ def _transpose(cotangents: Any, *operands: Any, executable: Executable, tangent:
 
 def _batch(operands: Any, axes: Any, *, executable: Executable, tangent: Any) -> Any:
     def mapped(*leaves: Any) -> Any:
-        return vmap(executable.function, in_axes=tuple(axes))(*leaves)
+        return vmap(executable.function_to_transform(), in_axes=tuple(axes))(*leaves)
 
     results = call(_derived(executable, ("vmap", tuple(axes)), mapped, operands), operands)
     return results, [0] * len(results)

@@ -22,7 +22,10 @@ from qjit_frontend.capture import capture, translate
 from qjit_frontend.compat.jax import Flags, flags, held_weakly, is_eager
 from qjit_frontend.lowering.engine import stored_dtype, to_stored
 from qjit_frontend.quantum.operators.seeding import seeded
+from qjit_frontend.tracing.attempts import trace_program
+from qjit_frontend.tracing.functions import Function
 from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import with_other_methods
 from qjit_passes.ops import Quantum
 from qjit_passes.pipeline import Lowered
 from qjit_runtime.program import Program, Spec
@@ -57,7 +60,11 @@ class Executable:
             self.recorder.folder = workspace.create(name)
         self.recorder("capture", captured.module, time.perf_counter() - started)
         self.function, self.out_tree = captured.function, captured.out_tree
-        self.callbacks, self.known_arguments = list(captured.callbacks), captured.known_arguments
+        self.callbacks, self.known_arguments = (
+            list(captured.callbacks),
+            captured.needed.known_arguments,
+        )
+        self._needed, self._trace = captured.needed, partial(trace_program, function, avals, name)
         self._stream, self.closure = captured.stream, captured.closure
         self.watch: Watch | None = None
         self._module: ModuleOp | None = captured.module
@@ -82,6 +89,11 @@ class Executable:
     @property
     def workspace(self) -> Path | None:
         return self.recorder.folder
+
+    def function_to_transform(self) -> Function:
+        """A derivative may need another method of simulation than the value has."""
+        again = None if self.closure else with_other_methods(self._needed, self._trace)
+        return again.function if again else self.function
 
     def compile(self) -> None:
         """Does nothing if the code is there."""

@@ -156,13 +156,25 @@ def draw_mpl(
     return figure
 
 
+class Specs(CircuitSpecs):
+    """It equals PennyLane's, and has the same fields and dictionary."""
+
+    method: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CircuitSpecs) and self.to_dict() == other.to_dict()
+
+    def __str__(self) -> str:
+        return str(super().__str__()) + (f"\nMethod: {self.method}" if self.method else "")
+
+
 def specs(
     fn: Callable[..., Any], *, circuit: int | None = None, compute_depth: bool = True
 ) -> Callable[..., CircuitSpecs]:
     """A function that calls `fn`, and counts the gates, wires and depth of what the call has run.
 
     The result is that of `qml.specs`. With several circuits its `resources` are a list, and its
-    device and shots are the first one's.
+    device and shots are the first one's. It also has the `method` by which they are simulated.
 
     >>> import pennylane as qml
     >>> import qjit
@@ -178,14 +190,17 @@ def specs(
     def counts(*args: Any, **kwargs: Any) -> CircuitSpecs:
         runs = _runs(fn, circuit, args, kwargs, "depth" if compute_depth else "counts")
         resources = [run.resources for run in runs]
-        device, tape, _ = runs[0]
-        return CircuitSpecs(
+        device, tape, *_ = runs[0]
+        methods = dict.fromkeys(run.method for run in runs if run.method)
+        specs = Specs(
             device_name=device.name,
             num_device_wires=None if device.wires is None else len(device.wires),
             shots=tape.shots,
             level="device",
             resources=resources if len(runs) > 1 else resources[0],
         )
+        specs.method = ", ".join(methods) or None
+        return specs
 
     return counts
 

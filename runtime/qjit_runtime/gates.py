@@ -6,6 +6,7 @@ letter for each of the gate's wires: 0, 1, or a dot for either.
 """
 
 import cmath
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -190,6 +191,34 @@ CHANNEL_NAMES = [
 # the fifth if it does not, and the last if it is the identity.
 WORD_ROTATIONS = [Row(-1j * generator, 0, 0.5) for generator in (_X, _Y, -_X, -_Y, _Z, _I)]
 DIAGONAL_WORD, EMPTY_WORD = 4, 5
+
+
+def matrix_of(name: str, parameters: Sequence[float]) -> np.ndarray:
+    """That of a gate with a fixed number of wires, of which the first is the most significant."""
+    wires = GATES[name].wires or 0
+    total = np.eye(2**wires, dtype=complex)
+    for row in GATES[name].factors:
+        angle = 0 if row.parameter == FIXED else row.rate * parameters[row.parameter]
+        generator, factor = row.matrix, np.eye(2**wires, dtype=complex)
+        if row.placement == BY_WORD:
+            letters = [
+                {"I": _I, "X": _X, "Y": _Y, "Z": _Z}[x] for x in decode_word(row.x, row.z, wires)
+            ]
+            factor = math.cos(angle) * factor - 1j * math.sin(angle) * functools.reduce(
+                np.kron, letters[::-1]
+            )
+        block = (
+            generator
+            if row.parameter == FIXED
+            else math.cos(angle) * _I + math.sin(angle) * generator
+        )
+        for i in range(2**wires if row.placement == BY_PATTERN else 0):
+            if i & row.mask == row.value:
+                pair, odd = [i, i ^ row.x], (i & row.z).bit_count() % 2
+                factor[np.ix_(pair, pair)] = block if row.x else block[odd, odd]
+        total = factor @ total
+    order = [int(f"{i:0{wires}b}"[::-1], 2) for i in range(2**wires)]
+    return total[np.ix_(order, order)]
 
 
 def encode(

@@ -146,7 +146,7 @@ def turns(n):
 @pytest.mark.parametrize(
     ("circuit", "is_static", "route"),
     [
-        (qnode(turns, 1), False, "is staged with its loops and branches, for the statevector"),
+        (qnode(turns, 1), False, "is staged with its loops and branches, for our simulator"),
         (qnode(turns, 1, "null.qubit"), False, "for the trace back end"),
         (
             qml.compile(qnode(turns, 1)),
@@ -154,9 +154,9 @@ def turns(n):
             "becomes a tape, .* since it has the transform 'compile'",
         ),
         (qml.compile(qnode(turns, 1)), False, "is staged .* since its gates depend on run-time"),
-        (qnode(turns, 1, "default.mixed"), True, "unrolled, for a device called through Python"),
+        (qnode(turns, 1, "foreign"), True, "unrolled, for a device called through Python"),
         (
-            qml.noise.insert(qnode(turns, 1), qml.RX, 0.1),
+            qml.noise.insert(qnode(turns, 1), qml.RX, 0.1, position="end"),
             False,
             "each call.* 'insert' needs a tape",
         ),

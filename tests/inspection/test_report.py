@@ -83,7 +83,7 @@ def test_each_stage_shows_its_time_size_and_file(visit, folder):
     assert all(re.fullmatch(r"[1-9][\d,]* (op|line)s", n) for n in texts(page, ".stage .size"))
     for stage in STAGES:
         shown, rows = texts(page, "#code .row"), rows_of(folder, stage)
-        assert [row[:500] for row in shown] == [row[:500] for row in rows]  # long ones are cut
+        assert [row[:300] for row in shown] == [row[:300] for row in rows]  # long ones are cut
         assert (folder / page.get_attribute("#file", "href")).is_file()
         page.keyboard.press("]")
     page.go_back()

@@ -367,5 +367,5 @@ def test_a_state_that_cannot_fit_is_refused_with_the_advice_to_take_shots():
         qml.cond(qml.measure(3), qml.X)(0)
         return qml.expval(qml.Z(0))
 
-    with pytest.raises(MemoryError, match=r"(?s).py:\d+: .*256 TiB.*need shots"):
+    with pytest.raises(MemoryError, match=r"(?s).py:\d+: .*need shots.*256 TiB"):
         natively(mixed(circuit, 22), 0.1)

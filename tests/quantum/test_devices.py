@@ -112,7 +112,7 @@ def test_what_another_device_cannot_do_is_refused_by_name():
         return qml.probs(0)
 
     with pytest.raises(qjit.CompileError, match=r"default.mixed cannot make a mid-circuit meas"):
-        qjit.qjit(qnode(circuit, 1, "default.mixed"))()
+        qjit.qjit(qnode(circuit, 1, "foreign"))()
 
 
 def layered(weights, x):

@@ -144,7 +144,7 @@ def test_passes_on_a_device_that_python_calls_run_or_warn():
         return qml.expval(qml.Z(0))
 
     mixed, options = (
-        qnode(circuit, 1, "default.mixed"),
+        qnode(circuit, 1, "foreign"),
         {"circuit_transform_pipeline": ["cancel_inverses"]},
     )
     assert gate_types(qjit.qjit(lambda: mixed(1), **options)) == {"PauliX": 1}

@@ -149,8 +149,7 @@ def test_zero_noise_extrapolation(folding):
 
     values = np.cos(0.4) * 0.96 ** (2 * np.array([1, 3, 5]))
     expected = np.polyfit([1, 3, 5], values, 2)[-1], values[-1] + 1, np.cos(0.4)
-    with pytest.warns(UserWarning, match="'fold_gates' is left out"):
-        assert_same(qjit.qjit(results)(0.2, 2), expected)
+    assert_same(qjit.qjit(results)(0.2, 2), expected)
     with pytest.raises(ValueError, match="odd"):
         qjit.mitigate_with_zne(noisy, scale_factors=[1, 2])
 

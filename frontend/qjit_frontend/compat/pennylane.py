@@ -321,3 +321,10 @@ def span_of_pwc(function: Any) -> tuple[Any, Any] | None:
 
 
 _PWC = qml.pulse.pwc(1).__code__
+
+
+def truncation_of(device: Any) -> tuple[int, float]:
+    """The `max_bond_dim` and `cutoff` of a `default.tensor` that uses them. Each is 0 for none."""
+    if getattr(device, "method", None) != "mps":
+        return 0, 0.0
+    return int(device._max_bond_dim or 0), float(device._cutoff or 0)

@@ -108,6 +108,9 @@ class Target(NamedTuple):
     is_watched: bool = False
     """Whether the circuit is being drawn or counted."""
     is_differentiated: bool = False
+    has_cones: bool = False
+    is_noisy: bool = False
+    """Whether the method was chosen for noise."""
 
 
 TARGET: ContextVar[Target] = ContextVar("target", default=Target())  # noqa: B039
@@ -132,6 +135,13 @@ class Settings:
     stream: Stream | None = field(default=None, compare=False)
     """The device's, if the circuit draws from it."""
     target: Target = Target()  # noqa: RUF009
+    attributes: tuple[tuple[str, Any], ...] = ()
+    """Those of `quantum.alloc` that only some back ends have."""
+    name: str = ""
+    """The QNode's."""
+    python_device: str | None = None
+    """The device that is called through Python for a circuit that the back end refuses."""
+    method_name: str | None = None
 
 
 @held_weakly
@@ -169,6 +179,13 @@ class Qubit:
     """A wire given by its position in the register, where a label would otherwise stand."""
 
     position: Any
+
+
+@dataclass(eq=False)
+class Outcome:
+    """That of a mid-circuit measurement, which Pauli frames sample as a wire after the qubits."""
+
+    number: int
 
 
 @held_weakly

@@ -35,10 +35,10 @@ class Specialisation:
     """Whether operators are decomposed an extra time, to see if their parts broadcast."""
     finds_hidden_noise: bool = False
     """Whether a device that takes channels is taken to have some."""
-    avoids_stabiliser: bool = False
-    """Whether a Clifford circuit turns out to have a derivative, or a part that is not one."""
-    calls_null_qubit: bool = False
-    """Whether `null.qubit` is called through Python, which takes any operator."""
+    not_clifford: frozenset[tuple[str, str]] = frozenset()
+    """The QNodes that turn out not to suit the stabiliser method, each with the reason."""
+    python_devices: frozenset[str] = frozenset()
+    """Those that are called through Python after all, which takes any operator or measurement."""
     simulates_wide_circuits: bool = False
     """Whether those that are only being inspected have their true results."""
 
@@ -55,6 +55,23 @@ def respecialise(reason: str, **changes: Any) -> None:
     """Starts the capture again with these changes. It returns if they have been made already."""
     if (wanted := replace(specialisation(), **changes)) != specialisation():
         raise _Respecialise(wanted, reason)
+
+
+def call_in_python(device: str, reason: str) -> None:
+    names = specialisation().python_devices | {device}
+    respecialise(f"{device} must be called through Python: {reason}", python_devices=names)
+
+
+def with_other_methods(needed: Specialisation, trace: Callable[[], T]) -> T | None:
+    """Traces an earlier program again, if this capture has found that its methods do not serve."""
+    now = specialisation()
+    wanted = replace(
+        needed,
+        not_clifford=needed.not_clifford | now.not_clifford,
+        python_devices=needed.python_devices | now.python_devices,
+    )
+    with setting(_SPECIALISATION, wanted):
+        return None if wanted == needed else trace()
 
 
 def specialised(

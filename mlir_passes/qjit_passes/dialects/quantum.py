@@ -14,7 +14,14 @@ from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.effects import ALL, COMPUTES, Effects
 from qjit_passes.ir.types import Handle, is_inexact, shape_of, size_of
 from qjit_passes.ops import MemRef, Quantum
-from qjit_runtime.backends.interface import BACKENDS, CHANNELS, METHODS, SHAPES, TRACES
+from qjit_runtime.backends.interface import (
+    BACKENDS,
+    CHANNELS,
+    METHODS,
+    SHAPES,
+    TRACES,
+    WIRES_IN_A_WORD,
+)
 from qjit_runtime.gates import GATES, HEADER_WORDS, NAMES, WIDEST_MASK
 
 
@@ -104,6 +111,10 @@ def _check_evolve(op: Operation) -> str | None:
     return shaped(op.operands[-1:], size_of(op.operands[1]), 2)
 
 
+def _words_for_wires(op: Operation) -> int:
+    return max(-(-size_of(op.operands[1]) // WIRES_IN_A_WORD), 1)
+
+
 def _check_state(op: Operation) -> str | None:
     alloc = op.operands[0].owner
     qubits = attribute(alloc, "qubits") if isinstance(alloc, Operation) else None
@@ -115,7 +126,10 @@ define(
     "(communicator: i64?) -> register",
     """All qubits in state 0, split over the communicator's ranks. `method`, `step`, `order` and
     `recorded` are for derivatives, and `passes` names the circuit passes to run on its gates. The
-    `backend` is by default the state vector, and `trace` says what to keep of the circuit.""",
+    `backend` is by default the state vector, and `trace` says what to keep of the circuit. Light
+    cones run on the `inner` back end, which runs the whole circuit instead if that is cheaper than
+    a cone of `widest` qubits. A matrix product state keeps each bond to `bond` and `cutoff`. Error
+    messages call it `what`.""",
     COMPUTES,
     {"qubits": int},
     {
@@ -126,6 +140,11 @@ define(
         "passes": str,
         "backend": BACKENDS,
         "trace": TRACES,
+        "inner": BACKENDS,
+        "widest": int,
+        "bond": int,
+        "cutoff": float,
+        "what": str,
     },
     lambda op: "needs a number of qubits" if attribute(op, "qubits") < 0 else None,
 )
@@ -200,9 +219,9 @@ READOUTS = (Quantum.PAULIS, Quantum.PROBS, Quantum.DENSITY_MATRIX, Quantum.STATE
 define(
     Quantum.PAULIS,
     "(register, wires: i64[], words: i64[], shots: i64) -> f64[]+",
-    "The expectation value of each Pauli word, which is an X and a Z mask.",
+    "The expectation value of each Pauli word, which is an X and a Z mask for each 62 wires.",
     _estimates,
-    check=lambda op: shaped(op.operands[2:3], size_of(op.results[0]), 2),
+    check=lambda op: shaped(op.operands[2:3], size_of(op.results[0]), 2 * _words_for_wires(op)),
 )
 define(
     Quantum.PROBS,
@@ -223,7 +242,7 @@ define(
     Quantum.SAMPLE,
     "(register, wires: i64[], shots: i64) -> i64[]",
     """Outcomes, of which only the first `shots` are defined. They are an error in what is
-    differentiated, unless marked `constant`.""",
+    differentiated, unless marked `constant`. On over 62 wires each is a row of words.""",
     _DRAWS,
     allows={"constant": bool},
 )

@@ -7,11 +7,12 @@ to that record, so compiled code is the same for all back ends once the register
 
 import ctypes
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import Ptr, Struct, attributes, kernel
+from qjit_runtime.kernel import intrinsics as k
 
 
 class Provider(NamedTuple):
@@ -23,8 +24,14 @@ class Provider(NamedTuple):
 BACKENDS = {
     "statevector": Provider("qjit_runtime.backends.statevector", "qjit_sim_"),
     "density": Provider("qjit_runtime.backends.density", "qjit_density_"),
+    "cones": Provider("qjit_runtime.backends.cones", "qjit_cones_"),
+    "stabiliser": Provider("qjit_runtime.backends.stabiliser", "qjit_stabiliser_"),
+    "frames": Provider("qjit_runtime.backends.stabiliser", "qjit_frames_"),
+    "mps": Provider("qjit_runtime.backends.mps", "qjit_mps_"),
     "trace": Provider("qjit_runtime.backends.trace", "qjit_trace_"),
 }
+WIDE = ("cones", "stabiliser", "frames", "mps")
+"""Those whose readouts may be on more wires than a word has bits."""
 
 METHODS = {"adjoint": 0, "parameter-shift": 1, "finite-diff": 2}
 SHAPES = {"matrix": 0, "diagonal": 1, "state": 2}
@@ -34,6 +41,9 @@ TRACES = {"counts": 0, "depth": 1, "gates": 2}
 """What the trace back end may keep of a circuit. Each includes those before it."""
 
 NOT_FINITE = "the norm of the state is NaN, infinite or 0, so no outcome can be drawn"
+
+WIRES_IN_A_WORD = 62
+"""Of a Pauli word's mask, or of a sampled outcome. More wires take more such words."""
 
 Jet = Ptr[Ptr[float]]
 
@@ -107,3 +117,11 @@ def refuse_wire(ctx: Context, wire: int, qubits: int, site: int) -> None:
 
 def refuse_in_scope(ctx: Context, site: int) -> None:
     fail(ctx, ValueError, site, "this is not unitary, so it cannot be in ctrl or adjoint")
+
+
+def backend_of(register: Ptr) -> Backend:
+    return k.cast(Backend, k.cast(Ptr[Ptr], register)[0])
+
+
+def words_for(wires: Any) -> Any:
+    return k.select(wires > 0, (wires + WIRES_IN_A_WORD - 1) // WIRES_IN_A_WORD, 1)

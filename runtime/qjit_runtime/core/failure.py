@@ -8,7 +8,15 @@ from qjit_runtime.errors import MemoryCheckError
 from qjit_runtime.kernel import attributes, export, inline
 from qjit_runtime.kernel import intrinsics as k
 
-KINDS = (RuntimeError, ValueError, MemoryError, MemoryCheckError, IndexError, OverflowError)
+KINDS = (
+    RuntimeError,
+    ValueError,
+    MemoryError,
+    MemoryCheckError,
+    IndexError,
+    OverflowError,
+    UserWarning,
+)
 PYTHON_EXCEPTION = -1
 """The kind of a failure whose exception is already set: a callback's, or a signal handler's."""
 NO_SITE = -1

@@ -117,6 +117,8 @@ def qjit_random_binomial(ctx: Context, trials: int, chance: float) -> int:
     rarer = min(chance, 1.0 - chance)
     if trials <= 0 or not rarer > 0:
         count = 0
+    elif trials == 1:
+        count = int(qjit_random_uniform(ctx) < rarer)
     elif trials * rarer < _LEAST_MEAN_FOR_REJECTION:
         count = _by_waiting_times(ctx, trials, rarer)
     else:

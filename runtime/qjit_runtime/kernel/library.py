@@ -105,7 +105,7 @@ class Library:
         source = Path(spec.origin)
         if source.is_relative_to(_RUNTIME):
             source = _RUNTIME / source.relative_to(_RUNTIME).parts[0]
-        shared = [_RUNTIME / name for name in ("kernel", "llvm.py", "gates.py")]
+        shared = [_RUNTIME / name for name in ("kernel", "llvm.py", "gates.py", "cliffords.py")]
         sources = map(source_digest, (source, *shared))
         needs = (library._key for library in self.needs)
         return digest(self.module, str(self.lanes), llvm.fingerprint(), *sources, *needs)

@@ -23,11 +23,13 @@ from pennylane.wires import Wires
 
 from qjit_frontend.quantum.direct.listing import Listing, NeedsCompiling
 from qjit_frontend.quantum.direct.varied import Entries
-from qjit_frontend.quantum.measurements.readout import WIDEST_WORD, pauli_masks, size_of_result
+from qjit_frontend.quantum.measurements.readout import pauli_masks, size_of_result
 from qjit_frontend.quantum.operators.gates import as_gate
 from qjit_frontend.quantum.operators.observables import pauli_terms
 from qjit_frontend.quantum.primitives import Start
+from qjit_runtime.backends.interface import WIRES_IN_A_WORD
 from qjit_runtime.backends.script import SITE, Jet, Script
+from qjit_runtime.process import memory_limit
 
 _SAMPLED = (SampleMeasurement, ClassicalShadowMP, ShadowExpvalMP)
 
@@ -68,7 +70,7 @@ def _of_paulis(out: Listing, measurement: Any, shots: int) -> _Readout | None:
     if type(measurement) is not ExpectationMP or not terms or not terms.words:
         return None
     wires, masks = pauli_masks(terms.words)
-    if len(wires) > WIDEST_WORD:
+    if len(wires) > WIRES_IN_A_WORD:
         return None
     values, weights = np.zeros(len(masks)), np.ascontiguousarray(terms.coefficients.real)
     places = out.positions(wires)
@@ -176,6 +178,8 @@ def results(machine: Machine, tape: QuantumScript) -> list[list[Any]]:
     """For each entry of the shot vector, or just once, the result of each measurement."""
     out = machine.listing(tape)
     visible = len(out.places)
+    if 16 << visible > memory_limit() and not machine.comm:
+        raise NeedsCompiling  # for a method that has no state vector
     out.apply(*tape.operations)
     out.flush()
     if tape.shots:

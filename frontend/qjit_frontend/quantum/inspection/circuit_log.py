@@ -5,7 +5,7 @@ back end has kept of its register. So loops, wires and outcomes are those of the
 are those that decompositions and passes have left.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from qjit_frontend.quantum.capture.recorder import flush
 from qjit_frontend.quantum.capture.recording import is_result
 from qjit_frontend.quantum.inspection.traces import operations_in, resources_in
 from qjit_frontend.quantum.lowering.register import current_circuit
-from qjit_frontend.quantum.primitives import INTEGER, ON_REGISTER, instruction
+from qjit_frontend.quantum.primitives import INTEGER, ON_REGISTER, Settings, instruction
 from qjit_frontend.quantum.tracer_substitution import Frozen, concrete
 from qjit_frontend.tracing.specialisation import respecialise, specialisation
 from qjit_passes.circuit.steering import SMALL, add_traces
@@ -39,17 +39,18 @@ class Run(NamedTuple):
     tape: QuantumScript
     """Without its operations, if the log only counts them."""
     resources: Any
+    method: str | None = None
 
 
 watch_p = Primitive("watch")
-"""(operands): at run time, calls `listener(labels, *operands)` with the register's wire labels."""
+"""(operands): at run time, calls `listener(settings, *operands)` with those of the register."""
 watch_p.multiple_results = True
 watch_p.def_effectful_abstract_eval(lambda *_, **__: ([], {ON_REGISTER}))
 
 
 @rule("watch")
 def _watch(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
-    listener = partial(equation.params["listener"], current_circuit().settings.labels)
+    listener = partial(equation.params["listener"], current_circuit().settings)
     avals = [atom.aval for atom in equation.invars]
     return call_host(scope, listener, operands, avals, [], "the log", True)
 
@@ -73,7 +74,8 @@ class Log:
             ending = measured, shots if shots.has_partitioned_shots else shots.total_shots
             frozen = Frozen(ending)
 
-            def end(labels: Sequence[Hashable], address: Any, *arrays: Any) -> list[Any]:
+            def end(settings: Settings, address: Any, *arrays: Any) -> list[Any]:
+                labels = settings.labels
                 reading, tape = (
                     Reading(int(address)),
                     QuantumScript([], *concrete(frozen, ending, arrays)),
@@ -82,7 +84,7 @@ class Log:
                     self.add(device, [tape.copy(operations=operations_in(reading, labels))])
                 else:
                     resources = resources_in(reading, labels, tape, self.keeps == "depth")
-                    self.runs.append(Run(device, tape, resources))
+                    self.runs.append(Run(device, tape, resources, settings.method_name))
                 return []
 
             address = instruction(Quantum.TRACE, result=INTEGER)

@@ -17,6 +17,7 @@ from qjit_frontend.compat.pennylane import is_applied
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Scope, rule, type_of
 from qjit_frontend.quantum.fast_indexing import fast_indexing
+from qjit_frontend.quantum.lowering import limits
 from qjit_frontend.quantum.lowering.register import CIRCUIT, Circuit, current_circuit
 from qjit_frontend.quantum.lowering.transformed import lower_transformed, noise_of_measurement
 from qjit_frontend.quantum.operators.expansion import (
@@ -26,9 +27,9 @@ from qjit_frontend.quantum.operators.expansion import (
     preparation,
 )
 from qjit_frontend.quantum.operators.gates import as_gate
-from qjit_frontend.quantum.primitives import TARGET, Entry, Qubit, Settings
+from qjit_frontend.quantum.primitives import TARGET, Entry, Method, Outcome, Qubit, Settings
 from qjit_frontend.quantum.tracer_substitution import Frozen, tracers_in
-from qjit_frontend.tracing.specialisation import respecialise
+from qjit_frontend.tracing.specialisation import call_in_python, respecialise, specialisation
 from qjit_frontend.tracing.state import setting
 from qjit_passes.circuit.gates import Element, Gate, build_gate, read_gate, scalar_of
 from qjit_passes.circuit.tables import build_table
@@ -74,6 +75,7 @@ def _on_fresh_register(
         step=FloatAttr(settings.step, F64) if settings.method == "finite-diff" else None,
         passes=" ".join(settings.passes) or None,
         backend=settings.backend,
+        **{key: FloatAttr(x, F64) if type(x) is float else x for key, x in settings.attributes},
     )
     circuit = Circuit(settings, alloc, lane)
     if scope.translation.stream is None:
@@ -81,12 +83,14 @@ def _on_fresh_register(
     try:
         target = settings.target._replace(is_differentiated=scope.order > 0)
         with setting(CIRCUIT, circuit), setting(TARGET, target), fast_indexing():
+            limits.check_register(scope)
             results = replace(scope, register=alloc.results[0]).run(function, values)
     except (CompileError, DeviceError, ValueError) as refused:
-        if settings.backend == "trace":
-            respecialise(
-                f"null.qubit must be called through Python: {refused}", calls_null_qubit=True
-            )
+        if settings.target.method is Method.STABILISER and isinstance(refused, CompileError):
+            reasons = specialisation().not_clifford | {(settings.name, str(refused))}
+            respecialise(str(refused), not_clifford=reasons)
+        if settings.python_device:
+            call_in_python(settings.python_device, str(refused))
         raise
     set_attributes(alloc, qubits=circuit.qubits)
     # A subroutine's wires were placed for this circuit, so no other may call it.
@@ -167,6 +171,8 @@ class _Resolver:
 
     def wire(self, label: Any, what: str) -> int | SSAValue:
         b, labels = self.scope.b, self.circuit.settings.labels
+        if type(label) is Outcome:
+            return self.circuit.qubits + label.number
         if type(label) is Qubit:
             is_fixed = type(label.position) is int
             return (
@@ -192,6 +198,7 @@ class _Resolver:
         name, parameters, wires, *rest = entry.item
         if entry.line != self.scope.line:
             _locate(self.scope, entry.line)
+        limits.check_gate(self.scope, entry.item)
         placed = self._placed.get(wires)
         if placed is None:
             placed = self._placed[wires] = tuple(self.wire(label, name) for label in wires)
@@ -270,6 +277,10 @@ def _instruction(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Value
     _locate(scope, params["line"])
     results = [type_of(aval) for aval in params["results"]]
     name, attributes = params["name"], dict(params["attributes"])
+    if name == Quantum.MATRIX:
+        limits.check_matrix(scope, attributes["shape"], size_of(operands[-1]), attributes["what"])
+    elif name == Quantum.CONTROL:
+        limits.check_control(scope)
     return scope.b.op(name, [_register(scope), *operands], results, **attributes).results
 
 
@@ -367,6 +378,7 @@ def _prepare(scope: Scope, equation: JaxprEqn, state: SSAValue, wires: SSAValue)
     """On other wires than fresh ones, PennyLane's meaning is that of a particular circuit."""
     what, line = equation.params["what"], equation.params["line"]
     _locate(scope, line)
+    limits.check_matrix(scope, "state", size_of(wires), what)
     if _are_untouched(scope, wires):
         operands = [_register(scope), state, wires]
         return scope.b.op(Quantum.MATRIX, operands, shape="state", what=what).results

@@ -30,11 +30,12 @@ from qjit_frontend.quantum.primitives import Method, Settings, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.attributes import Line
+from qjit_runtime.backends.interface import WIDE
 
 # A wider observable is applied to the state, unless shifted circuits must give its derivative.
 _WIDEST_DENSE = {"adjoint": 5, "parameter-shift": 11, "finite-diff": 5}
 _WIDEST_EIGENBASIS = 10
-_LONGEST_SQUARED = 64
+LONGEST_SQUARED = 64
 SPECTRAL = ("purity", "vn_entropy", "mutual_info")
 """Their moment is the density matrices of the sets of wires in the option `parts`, in a row."""
 _THIRD_LETTER = {frozenset("XY"): "Z", frozenset("YZ"): "X", frozenset("XZ"): "Y"}
@@ -71,11 +72,17 @@ class Moments:
         self._words: list[Word] = []
         self._values: Any = None
         self._state: Any = None
+        target = settings.target
+        self._has_amplitudes = (
+            target.method in (Method.STATE_VECTOR, Method.TRAJECTORIES) and not target.has_cones
+        )
 
     def take(self, requests: Sequence[Request]) -> list[Any]:
         pending = [self._start(request) for request in requests]
         if self._words:
-            self._values = readout.paulis(self._words, self.shots, requests[0].line)
+            self._values = readout.paulis(
+                self._words, self.shots, requests[0].line, self.settings.backend in WIDE
+            )
         return [moment() if callable(moment) else moment for moment in pending]
 
     def _start(self, request: Request) -> Any:
@@ -108,7 +115,10 @@ class Moments:
             return by_cases(request.operator, partial(self._apart, kind, line), line)
         has_eigenbasis = len(request.wires) <= _WIDEST_EIGENBASIS and not tracers_in(request.wires)
         if kind == "var" and not (self.has_shots and has_eigenbasis):
-            if not observable.others and len(observable.paulis.words) <= _LONGEST_SQUARED:
+            is_short = (
+                len(observable.paulis.words) <= LONGEST_SQUARED or self.settings.backend in WIDE
+            )
+            if is_short and not observable.others:
                 sums = [self._sum(observable.paulis), self._sum(_squared(observable.paulis))]
                 return lambda: jnp.stack([total() for total in sums])
             if not self.has_shots:
@@ -157,8 +167,11 @@ class Moments:
     def _powers(self, op: Any, line: Line | None, second: bool) -> Any:
         """The expectation value of any observable; with `second`, also that of its square."""
         is_placed = not tracers_in(op.wires)
-        has_amplitudes = self.settings.target.method in (Method.STATE_VECTOR, Method.TRAJECTORIES)
-        if is_placed and has_amplitudes and len(op.wires) > _WIDEST_DENSE[self.settings.method]:
+        if (
+            is_placed
+            and self._has_amplitudes
+            and len(op.wires) > _WIDEST_DENSE[self.settings.method]
+        ):
             state = self._amplitudes(line)
             image = self._applied(op, state, line)
             moments = [jnp.sum(bra.conj() * image).real for bra in (state, image)[: 1 + second]]

@@ -18,10 +18,9 @@ from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ops import Quantum
+from qjit_runtime.backends.interface import WIRES_IN_A_WORD
 from qjit_runtime.process import memory_limit
 from qjit_runtime.sizes import readable
-
-WIDEST_WORD = 62
 
 
 def size_of_result(wires: int, what: str, line: Line | None) -> int:
@@ -55,18 +54,25 @@ def pauli_masks(words: Sequence[Word]) -> tuple[list[Any], list[tuple[int, int]]
     return wires, masks
 
 
-def paulis(words: Sequence[Word], shots: Any, line: Line | None) -> Any:
+def paulis(words: Sequence[Word], shots: Any, line: Line | None, is_wide: bool = False) -> Any:
+    """Only a back end that `is_wide` takes more wires than a mask holds."""
     wires, pairs = pauli_masks(words)
-    if len(wires) > WIDEST_WORD:  # many run-time wires
+    if len(wires) > WIRES_IN_A_WORD and not is_wide:  # many run-time wires
         if len(words) == 1:
             raise refusal("expval is on more qubits than any memory can hold", MemoryError, line)
         halves = words[: len(words) // 2], words[len(words) // 2 :]
         return jnp.concatenate([paulis(half, shots, line) for half in halves])
-    masks = np.array(pairs, np.int64).reshape(-1, 2)
+    masks = np.zeros((len(words), max(-(-len(wires) // WIRES_IN_A_WORD), 1), 2), np.int64)
+    for row, pair in zip(masks, pairs, strict=True):
+        for side, mask in enumerate(pair):
+            while mask:
+                part = (mask.bit_length() - 1) // WIRES_IN_A_WORD
+                row[part, side], mask = divmod(mask, 1 << part * WIRES_IN_A_WORD)
     places, result = (
         positions(wires, "The observable", line),
         ShapedArray((len(words),), np.float64),
     )
+    masks = masks.reshape(len(words), 2 * masks.shape[1])
     return instruction(Quantum.PAULIS, places, masks, shots, result=result, line=line)
 
 
@@ -92,9 +98,16 @@ def state(qubits: int, line: Line | None) -> Any:
 def sample(
     wires: Sequence[Any], shots: Any, most: int, line: Line | None, **attributes: Any
 ) -> Any:
-    """`most` outcomes, of which the first `shots` are defined."""
-    result, places = ShapedArray((most,), np.int64), positions(wires, "sample", line)
+    """`most` outcomes, of which the first `shots` are defined. A wide one is a row of words."""
+    row = (-(-len(wires) // WIRES_IN_A_WORD),) if len(wires) > WIRES_IN_A_WORD else ()
+    result, places = ShapedArray((most, *row), np.int64), positions(wires, "sample", line)
     return instruction(Quantum.SAMPLE, places, shots, result=result, line=line, **attributes)
+
+
+def bits_of(outcomes: Any, shifts: Sequence[int], is_wide: bool) -> Any:
+    """Along a new last axis, those that are so far from the lowest of each outcome."""
+    words, places = np.divmod(np.array(shifts, int), WIRES_IN_A_WORD)
+    return ((outcomes[..., words] if is_wide else outcomes[..., None]) >> places) & 1
 
 
 @contextmanager

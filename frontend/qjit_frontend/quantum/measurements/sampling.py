@@ -52,19 +52,28 @@ class Draws:
     """Where the request's wires are in an outcome."""
     levels: tuple[float, ...] | None = _static(None)
     """The values that can occur, if they are known."""
+    is_wide: bool = _static(False)
+    """Whether an outcome is a row of words."""
 
     def read(self, outcome: Any) -> Any:
         """The value for one outcome, or for each of an array."""
         if self.form == "constant":
             return jnp.broadcast_to(self.table, jnp.shape(outcome) + jnp.shape(self.table))
+        if self.is_wide and self.form == "parity":
+            return self.table * (
+                1 - 2 * (readout.bits_of(outcome, self.shifts, True).sum(axis=-1) & 1)
+            )
         if self.form == "parity":
             ones = lax.population_count(outcome & sum(1 << shift for shift in self.shifts))
             return self.table * (1 - 2 * (ones & 1))
         if self.form == "bits":
-            return (outcome[..., None] >> np.array(self.shifts, int)) & 1
-        index = outcome & 0
-        for shift in self.shifts:
-            index = 2 * index + ((outcome >> shift) & 1)
+            return readout.bits_of(outcome, self.shifts, self.is_wide)
+        if self.is_wide:
+            index = outcome_of(readout.bits_of(outcome, self.shifts, True))
+        else:
+            index = outcome & 0
+            for shift in self.shifts:
+                index = 2 * index + ((outcome >> shift) & 1)
         return index if self.form == "index" else jnp.asarray(self.table)[index]
 
 
@@ -183,7 +192,9 @@ def _measure_group(group: _Group, requests: Sequence[Request], shots: Any, most:
     with readout.rotated(rotation, first.line):
         if is_per_shot:
             outcomes = readout.sample(wires, shots, most, first.line)
-            return [replace(reader, outcomes=outcomes) for reader in readers]
+            return [
+                replace(reader, outcomes=outcomes, is_wide=outcomes.ndim > 1) for reader in readers
+            ]
         chances = readout.probs(wires, shots, first.line)
 
     moments: list[Any] = []
@@ -207,7 +218,7 @@ def take_shots(requests: Sequence[Request], moments: Moments, most: int) -> list
         if request.kind in SHADOWS:
             found[i] = SHADOWS[request.kind](request, most)
         elif request.kind in PER_SHOT and request.value is not None:
-            draws = _of_outcomes(request)
+            draws = of_outcomes(request)
             is_short = _can_tally(request, draws) and len(draws.levels or ()) <= most
             found[i] = _tally(draws, draws.table, moments.norm) if is_short else draws
     rest = [i for i in range(len(requests)) if i not in found]
@@ -215,7 +226,7 @@ def take_shots(requests: Sequence[Request], moments: Moments, most: int) -> list
     return [found[i] for i in range(len(requests))]
 
 
-def _of_outcomes(request: Request) -> Draws:
+def of_outcomes(request: Request) -> Draws:
     value = request.value
     if request.kind == "counts" and (value.ndim or value.dtype == bool):
         bits = jnp.atleast_1d(value)

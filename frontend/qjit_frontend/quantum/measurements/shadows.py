@@ -41,10 +41,10 @@ def _snapshots(request: Request, shots: int, **attributes: Any) -> tuple[Any, An
     def shot(angles: Any) -> Any:
         gates = [Gate("Rot", tuple(row), (wire,)) for wire, row in zip(wires, angles, strict=True)]
         with readout.rotated(gates, request.line):
-            return readout.sample(wires, 1, 1, request.line, **attributes)
+            return readout.sample(wires, 1, 1, request.line, **attributes)[0]
 
     outcomes = lax.map(shot, jnp.asarray(_TO_Z_BASIS)[recipes])
-    return (outcomes >> np.arange(len(wires))[::-1]) & 1, recipes
+    return readout.bits_of(outcomes, range(len(wires))[::-1], outcomes.ndim > 1), recipes
 
 
 def _classical_shadow(request: Request, shots: int) -> Any:

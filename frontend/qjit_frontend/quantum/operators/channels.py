@@ -105,6 +105,10 @@ def pauli_errors(op: Any) -> dict[str, Any] | None:
     return {word: chance for word, chance in errors.items() if word != words[0]}
 
 
+def is_pauli_channel(op: Any) -> bool:
+    return type(op) in _ERRORS or pauli_errors(op) is not None
+
+
 def _check_rates(out: Expander, op: Any) -> None:
     if any(map(np.ndim, op.data)):
         raise out.refusal(f"{op.name} cannot broadcast; use vmap on the QNode", ValueError)
@@ -141,6 +145,8 @@ def _in_form(out: Expander, op: Any, method: Method) -> tuple[str, Any]:
     if method is Method.STABILISER:
         if (errors := pauli_errors(op)) is None:
             raise out.refusal(f"{op.name} is no Pauli channel, which the stabiliser method needs")
+        if numbers is jnp and TARGET.get().is_differentiated:
+            raise out.refusal(f"the stabiliser method has no derivative by the rate of {op.name}")
         return "paulis", numbers.array([errors.get(word, 0.0) for word in _words(len(op.wires))])
     terms = _terms(out, op)
     if method is Method.TRAJECTORIES:
@@ -155,7 +161,8 @@ def _admit(out: Expander, op: Any) -> Method:
     if not target.may_be_noisy:
         message = f"{op.name} makes a mixed state, which needs a device such as default.mixed"
         raise out.refusal(message, DeviceError)
-    if target.method in (Method.STATE_VECTOR, Method.MPS):
+    is_unprepared = target.method is Method.STABILISER and not target.is_noisy
+    if target.method in (Method.STATE_VECTOR, Method.MPS) or is_unprepared:
         respecialise(f"{op.name} is part of another operator", finds_hidden_noise=True)
         raise out.refusal(
             f"{op.name} makes a mixed state, which the method '{target.method.value}' has not"

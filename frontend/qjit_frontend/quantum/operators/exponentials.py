@@ -24,7 +24,8 @@ _KEEPS_THE_AXIS = ("convert_element_type", "neg", "add", "sub", "broadcast_in_di
 
 def can_evolve() -> bool:
     """Whether the back end applies the exponential of a Pauli sum by itself."""
-    return TARGET.get().method not in (Method.MPS, Method.STABILISER) and not TARGET.get().is_split
+    target = TARGET.get()
+    return target.method not in (Method.MPS, Method.STABILISER) and not target.is_split
 
 
 def rotate(out: Expander, word: Word, angle: Any) -> None:

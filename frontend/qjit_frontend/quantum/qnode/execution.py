@@ -4,7 +4,7 @@ All of it is written with JAX, and so is compiled and differentiated like the us
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from operator import itemgetter
@@ -33,6 +33,7 @@ from qjit_frontend.quantum.primitives import (
     register_p,
     seed_p,
 )
+from qjit_frontend.quantum.qnode.frames import Replay, results_of_outcomes
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.functions import Traced, trace
 from qjit_frontend.tracing.state import capture_cache
@@ -60,6 +61,8 @@ class Outcomes(Enum):
     ONE_TRAJECTORY = auto()
     ALL_BRANCHES = auto()
     """Each weighs by its probability, or by the shots that took it."""
+    ALL_AT_ONCE = auto()
+    """They steer nothing, so one run gives those of all the shots."""
 
 
 @dataclass(eq=False)
@@ -82,6 +85,7 @@ class Plan:
     """The ranks over which the state is split."""
     seed: Any
     """That of the circuit's draws, if they do not go on from those of the call."""
+    replay: Replay | None
 
 
 class _Branch(NamedTuple):
@@ -95,7 +99,7 @@ class _Branch(NamedTuple):
 def _run_branch(plan: Plan, shots: Any) -> _Branch:
     requests = plan.frozen.thaw(plan.requests, inline(plan.body, is_circuit=True))
     weight, norm, own_shots = 1.0, 1.0, 0 if shots is None else shots
-    if plan.outcomes is not Outcomes.NONE:
+    if plan.outcomes in (Outcomes.ONE_TRAJECTORY, Outcomes.ALL_BRANCHES):
         norm = readout.probs((), 0, plan.line)[0]
     if plan.outcomes is Outcomes.ALL_BRANCHES:
         weight = instruction(Quantum.WEIGHT, result=_REAL)
@@ -124,6 +128,21 @@ def _one_branch(plan: Plan, shots: Any) -> list[Any]:
         return finish(request, x)
 
     return list(map(result, plan.requests, found))
+
+
+def _all_at_once(plan: Plan, shots: int) -> list[Any]:
+    assert plan.replay is not None
+    random = {
+        i: request
+        for i, request in enumerate(plan.requests)
+        if i in plan.random_values or (request.kind != "value" and request.value is not None)
+    }
+    others = [request for i, request in enumerate(plan.requests) if i not in random]
+    rest = iter(_one_branch(replace(plan, requests=others), shots))
+    drawn = iter(
+        results_of_outcomes(plan.replay, plan.frozen, [*random.values()], shots) if random else ()
+    )
+    return [next(drawn if i in random else rest) for i in range(len(plan.requests))]
 
 
 def _shuffle_in(rows: dict[int, Any], draws: dict[int, Draws], filled: Any, count: Any) -> Any:
@@ -201,7 +220,9 @@ def _all_branches(plan: Plan, shots: Any) -> list[Any]:
         return lax.while_loop(lambda state: state[0] != 0, add_branch, (np.int64(1), totals))[1]
 
     def empty_rows(x: Draws) -> Any:
-        row = jax.eval_shape(Draws.read, x, INTEGER)
+        row = jax.eval_shape(
+            Draws.read, x, ShapedArray(x.outcomes.shape[1:], np.int64) if x.is_wide else INTEGER
+        )
         return jnp.zeros((shots, *row.shape), row.dtype)
 
     sums = {i: lax.full(x.shape, 0, x.dtype) for i, x in enumerate(shapes) if i not in draws}
@@ -243,7 +264,8 @@ def _finish_custom(request: Request, result: Any) -> Any:
 
 def _on_register(plan: Plan, shots: Any) -> list[Any]:
     """The results for one number of shots, with a leading axis if the circuit broadcasts."""
-    run = _all_branches if plan.outcomes is Outcomes.ALL_BRANCHES else _one_branch
+    runs = {Outcomes.ALL_BRANCHES: _all_branches, Outcomes.ALL_AT_ONCE: _all_at_once}
+    run = runs.get(plan.outcomes, _one_branch)
     traced = trace(partial(run, plan, shots), [], plan.body.function.name)
 
     is_random = shots is not None or plan.outcomes is Outcomes.ONE_TRAJECTORY

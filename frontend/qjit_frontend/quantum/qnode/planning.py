@@ -16,7 +16,7 @@ from pennylane.measurements import Shots
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.compat.pennylane import is_applied
+from qjit_frontend.compat.pennylane import is_applied, truncation_of
 from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.quantum.capture.recorder import Recorder, forget_cached_traces, on_top
 from qjit_frontend.quantum.capture.recording import Recording, record
@@ -31,22 +31,29 @@ from qjit_frontend.quantum.operators.rules import Postselection
 from qjit_frontend.quantum.operators.seeding import seeds_of
 from qjit_frontend.quantum.primitives import Method, Settings, Target, entries_of
 from qjit_frontend.quantum.qnode import grad_recipes
+from qjit_frontend.quantum.qnode.devices import kind_of
 from qjit_frontend.quantum.qnode.execution import Outcomes, Plan, execute
+from qjit_frontend.quantum.qnode.frames import classical_part
 from qjit_frontend.quantum.qnode.hoisting import hoisted
-from qjit_frontend.quantum.qnode.methods import Survey, channels_in, choose_method, kind_of
+from qjit_frontend.quantum.qnode.methods import choose_method
 from qjit_frontend.quantum.qnode.outcomes import is_steered, random_results
 from qjit_frontend.quantum.qnode.stateless import execute_without_state
+from qjit_frontend.quantum.qnode.survey import Survey, channels_in
 from qjit_frontend.quantum.qnode.transforms import Staging
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, blame
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import current_line, refusal
-from qjit_frontend.tracing.specialisation import Obstacle, note, respecialise, specialisation
+from qjit_frontend.tracing.specialisation import (
+    Obstacle,
+    call_in_python,
+    note,
+    specialisation,
+)
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.errors import CompileError
 
 _SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
-_BACKENDS = {Method.DENSITY_MATRIX: "density"}
 
 
 class UnknownWiresError(CompileError):
@@ -157,7 +164,9 @@ def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
             raise refusal(message, QuantumFunctionError, line)
         if isinstance(shots.total_shots, Tracer):
             raise refusal(f"{kind} needs a number of shots that is known when compiling", line=line)
-    if outcomes is Outcomes.ALL_BRANCHES and (kind in SHADOWS or kind == "state"):
+    if outcomes in (Outcomes.ALL_BRANCHES, Outcomes.ALL_AT_ONCE) and (
+        kind in SHADOWS or kind == "state"
+    ):
         raise refusal(f"{kind} cannot follow mid-circuit measurements with shots", line=line)
 
 
@@ -222,24 +231,53 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     )
     channels = channels_in(steps, staging.is_folded)
     has_noise = bool(channels) or staging.adds_noise or specialisation().finds_hidden_noise
+    selects = [measure["postselect"] is not None for measure in measures]
+    is_bulk = outcomes is Outcomes.ALL_BRANCHES and isinstance(shots.total_shots, int)
+    replay = None
+    if (
+        is_bulk
+        and not any(selects)
+        and WATCHER.get() is None
+        and not is_steered(circuit.body.function)
+    ):
+        replay = classical_part(circuit, random)
+    name = name_of(qnode)
     survey = Survey(
+        kind,
         len(labels) + sum(len(op.wires) for op in _allocations(steps)[:1]),
+        steps,
         channels,
         has_noise and kind.takes_noise,
         requests,
         shots,
         len(measures),
         outcomes is Outcomes.ONE_TRAJECTORY,
+        not measures or replay is not None,
         staging.is_folded,
         getattr(device, "split_over", None) is not None,
+        _diff_method(qnode, shots, Method.STATE_VECTOR)[0] == "finite-diff",
+        truncation_of(device),
+        dict(specialisation().not_clifford).get(name),
     )
-    method = choose_method(kind, survey)
+    choice = choose_method(survey)
+    method = choice.method
+    if kind.falls_back and kind.methods:
+        if "state" in kinds:
+            call_in_python(device.name, "its state has a form of its own")
+        if choice.objections and (survey.not_clifford or not kind.is_clifford):
+            call_in_python(device.name, survey.not_clifford or "no back end suits the circuit")
     if kind.methods:
-        note(f"the QNode '{name_of(qnode)}' runs by the method '{method.value}'")
-    if method is Method.TRAJECTORIES:
+        note(f"the QNode '{name}' runs by the method {choice.name}")
+    if choice.backend == "frames" and measures:
+        outcomes = Outcomes.ALL_AT_ONCE
+    elif method is Method.TRAJECTORIES or (
+        choice.backend == "stabiliser"
+        and survey.is_noisy
+        and outcomes is not Outcomes.ONE_TRAJECTORY
+    ):
         outcomes = Outcomes.ALL_BRANCHES
     is_pure = (
-        outcomes is not Outcomes.ALL_BRANCHES
+        outcomes in (Outcomes.NONE, Outcomes.ONE_TRAJECTORY)
         and not survey.is_noisy
         and all(op.restored for op in _allocations(steps))
     )
@@ -252,7 +290,6 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         if request.kind in SPECTRAL:
             request.options["parts"] = _parts(request, labels if is_pure else ())
 
-    selects = [measure["postselect"] is not None for measure in measures]
     thins = bool(shots) and outcomes is Outcomes.ALL_BRANCHES and any(selects)
     mode = qnode.execute_kwargs["postselect_mode"]
     must_fill = "sample" in kinds and not AS_IN_PYTHON.get()
@@ -266,10 +303,21 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         staging.passes,
         batch_size(steps),
         keeps_shots=fills and all(selects),
-        backend=_BACKENDS.get(method) if kind.methods else "trace",
+        backend=choice.backend,
         transform=staging.on_stretches,
         stream=stream,
-        target=Target(method, kind.takes_noise, survey.is_split, WATCHER.get() is not None),
+        target=Target(
+            method,
+            kind.takes_noise,
+            survey.is_split,
+            WATCHER.get() is not None,
+            has_cones=choice.backend == "cones",
+            is_noisy=survey.is_noisy,
+        ),
+        attributes=tuple(choice.attributes.items()),
+        name=name,
+        python_device=device.name if kind.falls_back else None,
+        method_name=choice.name if kind.methods else None,
     )
     return Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),
@@ -284,6 +332,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         refills=fills and not settings.keeps_shots,
         comm=getattr(device, "split_over", None),
         seed=seed,
+        replay=replay,
     )
 
 
@@ -334,13 +383,15 @@ def simulate(
             return Obstacle("a measurement of all wires leaves out those that are allocated")
     plan = _plan(qnode, circuit, shots, staging)
     if plan.settings.backend == "trace" and not _suits_trace(circuit):
-        respecialise(
-            "null.qubit must be called through Python, for an outcome or a measurement",
-            calls_null_qubit=True,
-        )
+        call_in_python(qnode.device.name, "an outcome or a measurement needs that")
     is_too_wide = log and not plan.comm and log.can_do_without_state(len(plan.settings.labels))
     is_stateless = plan.settings.backend == "trace" or is_too_wide
-    rows = (execute_without_state if is_stateless else execute)(plan, shots)
+    try:
+        rows = (execute_without_state if is_stateless else execute)(plan, shots)
+    except MemoryError as refused:  # such as an entropy, for which the device has a shortcut
+        if plan.settings.python_device and not is_stateless:
+            call_in_python(plan.settings.python_device, str(refused))
+        raise
     rows = [[*map(_as_returned, plan.requests, row)] for row in rows]
     results = tuple(conditional_results.chosen(circuit.tree.unflatten(row)) for row in rows)
     return results if shots.has_partitioned_shots else results[0]

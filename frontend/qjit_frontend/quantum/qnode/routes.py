@@ -8,7 +8,7 @@ import pennylane as qml
 from pennylane.measurements import Shots
 
 from qjit_frontend.compat.pennylane import debugger_of, is_plain_null_qubit
-from qjit_frontend.quantum.qnode.methods import kind_of
+from qjit_frontend.quantum.qnode.devices import kind_of
 from qjit_frontend.quantum.qnode.transforms import is_pass, needs_tape, transform_name
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
@@ -42,12 +42,11 @@ def backend_of(device: Any) -> str | None:
     """ "trace" for a device that simulates nothing, "simulator" for our others, or else None."""
     if (kind := kind_of(device)) is None or (device.tracker.active and not kind.is_replaceable):
         return None
+    if kind.falls_back and (debugger_of(device) or device.name in specialisation().python_devices):
+        return None
     if kind.methods:
         return None if getattr(device, "readout_err", None) else "simulator"
-    is_plain = is_plain_null_qubit(device) and not (
-        debugger_of(device) or specialisation().calls_null_qubit
-    )
-    return "trace" if is_plain else None
+    return "trace" if is_plain_null_qubit(device) else None
 
 
 def is_replaceable(device: Any) -> bool:

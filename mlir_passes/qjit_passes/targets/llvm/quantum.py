@@ -55,7 +55,7 @@ def _call(e: Emitter, op: Operation, *arguments: Any, name: str = "") -> Term:
 def _alloc(e: Emitter, op: Operation) -> Term:
     def new(backend: str) -> Term:
         comm = op.operands if backend == "statevector" else ()
-        return e.call(
+        register = e.call(
             "qjit_split_new" if comm else f"{BACKENDS[backend].prefix}new",
             "ptr",
             *comm,
@@ -64,8 +64,19 @@ def _alloc(e: Emitter, op: Operation) -> Term:
             attribute(op, "order", 0),
             int(attribute(op, "recorded", False)),
             literal(e, "double", attribute(op, "step", 0.0)),
-            e.site(op, "QNode"),
+            e.site(op, attribute(op, "what", "QNode")),
         )
+        if backend == "mps":
+            cutoff = literal(e, "double", attribute(op, "cutoff", 0.0))
+            e.call("qjit_mps_set_up", "void", register, attribute(op, "bond", 0), cutoff)
+        elif backend == "cones":
+            inner = attribute(op, "inner", "statevector")
+            chain, widest = (
+                new(inner) if inner == "mps" else None,
+                attribute(op, "widest", attribute(op, "qubits")),
+            )
+            e.call("qjit_cones_set_up", "void", register, int(inner == "density"), chain, widest)
+        return register
 
     backend = attribute(op, "backend", "statevector")
     if "trace" not in op.attributes:

@@ -5,7 +5,7 @@ from qjit_runtime.backends.statevector import algebra, linear, visits
 from qjit_runtime.backends.statevector.algebra import Complex, read
 from qjit_runtime.backends.statevector.arrays import add_cells, copy_entries, hold_array
 from qjit_runtime.backends.statevector.execute import OBSERVE, SEED, execute
-from qjit_runtime.backends.statevector.probabilities import draw_frequencies, marginal
+from qjit_runtime.backends.statevector.probabilities import marginal
 from qjit_runtime.backends.statevector.records import (
     DENSE,
     MATRIX,
@@ -17,6 +17,7 @@ from qjit_runtime.backends.statevector.records import (
     step_at,
 )
 from qjit_runtime.backends.statevector.shared_shots import estimate_words
+from qjit_runtime.backends.statistics import draw_frequencies
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
@@ -91,7 +92,7 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
         _evaluate_pure(sim, measurement, state, result)
     if measurement.shots and not sim.exact_shifts:
         if kind == PROBABILITIES:
-            draw_frequencies(sim, result[0], measurement.size, measurement.shots)
+            draw_frequencies(sim.ctx, result[0], measurement.size, measurement.shots)
         elif measurement.norm > 0:
             estimate_words(sim, measurement, state, measurement.norm, result[0])
     sim.arena.release(mark)

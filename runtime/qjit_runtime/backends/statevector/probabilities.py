@@ -9,7 +9,7 @@ from qjit_runtime.backends.statevector.execute import MOST_SLICES, add_to, is_la
 from qjit_runtime.backends.statevector.records import Measurement, Register
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.core.random import qjit_random_binomial, qjit_random_uniform
+from qjit_runtime.core.random import qjit_random_uniform
 from qjit_runtime.kernel import Const, Ptr, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.threads import Task, qjit_parallel_for
@@ -124,21 +124,6 @@ def marginal(
     for part in range(1 << extra if extra else 0):
         add_to(values, job.values + (part << count), 1 << count)
     sim.arena.release(mark)
-
-
-@attributes("noinline")
-@kernel
-def draw_frequencies(sim: Register, values: Ptr[float], count: int, shots: int) -> None:
-    """Replaces probabilities by an estimate from `shots` draws, and keeps their sum."""
-    total, last = 0.0, 0
-    for i in range(count):
-        total, last = total + values[i], i if values[i] > 0 else last
-    rest, left = total, shots
-    for i in range(count):
-        hits = left if i == last else 0
-        if i < last and left and values[i] > 0:
-            hits = qjit_random_binomial(sim.ctx, left, values[i] / max(rest, values[i]))
-        rest, left, values[i] = rest - values[i], left - hits, total * hits / shots
 
 
 class _Blocks(Struct):

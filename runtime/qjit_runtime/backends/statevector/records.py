@@ -8,6 +8,7 @@ from collections.abc import Callable
 from qjit_runtime.backends.arena import Arena, Growing
 from qjit_runtime.backends.interface import METHODS, SHAPES, Backend
 from qjit_runtime.backends.statevector.algebra import MATRIX_SIZE
+from qjit_runtime.backends.walk import Walk
 from qjit_runtime.core.context import Context
 from qjit_runtime.kernel import Ptr, Struct, embedded
 from qjit_runtime.kernel import intrinsics as k
@@ -196,18 +197,6 @@ class Scope(Struct):
     tail: Op
 
 
-class Fork(Struct):
-    """A mid-circuit measurement, or a channel's choice, on the way to the present branch."""
-
-    outcome: int
-    chances: Ptr[float] = embedded(2)
-    weights: Ptr[float] = embedded(2)
-    rarity: float  # in an exact average, the logarithm of the chance of its postselections
-    scale: float  # for a channel: what normalises the state after it
-    snapshot: Ptr[float]  # the state before it, until its second outcome has its turn
-    zeros: int
-
-
 class Partition(Struct):
     """What stands in for the functions that touch the state, when ranks share it.
 
@@ -282,15 +271,8 @@ class Register(Struct):
     has_global_phase: bool
     is_measured: bool  # in this branch
 
-    is_split: bool
-    shots: int
+    walk: Walk = embedded()
     may_reweigh: bool  # the shots need not go by the outcomes' probabilities
-    rarity: float  # that of the first branch, to which the weights of all are relative
-    has_rarity: bool
-    forks: Growing = embedded()
-    fork_count: int
-    depth: int
-    branches: int
     snapshots: int
 
     gradients: Ptr[float]

@@ -4,7 +4,7 @@ import resource
 
 from qjit_runtime.backends.interface import Backend, refuse_in_scope, refuse_wire
 from qjit_runtime.backends.statevector.kernels.paulis import fewest_qubits
-from qjit_runtime.backends.statevector.records import ADJOINT, MOST_ORDER, Fork, Register
+from qjit_runtime.backends.statevector.records import ADJOINT, MOST_ORDER, Register
 from qjit_runtime.backends.statevector.timeline import (
     drop_states,
     release,
@@ -85,9 +85,9 @@ def qjit_sim_free(ctx: Context, sim: Register) -> None:
     if sim.partition:
         sim.partition.close(sim.address())
     sim.arena.close()
-    for depth in range(sim.fork_count):
-        release(sim, k.cast(Ptr[Fork], sim.forks.memory)[depth].snapshot)
-    for memory in (sim.ket, sim.bra, sim.gradients, sim.fused.memory, sim.forks.memory):
+    for depth in range(sim.walk.count):
+        release(sim, sim.walk.at(depth).snapshot)
+    for memory in (sim.ket, sim.bra, sim.gradients, sim.fused.memory, sim.walk.forks.memory):
         release(sim, memory)
     qjit_free(ctx, sim.address())
 

@@ -3,7 +3,7 @@
 from qjit_runtime.backends.statevector import bits, linear, visits
 from qjit_runtime.backends.statevector.arrays import copy_entries, hold_array
 from qjit_runtime.backends.statevector.execute import EVOLVE, execute
-from qjit_runtime.backends.statevector.probabilities import draw_frequencies, draw_samples, marginal
+from qjit_runtime.backends.statevector.probabilities import draw_samples, marginal
 from qjit_runtime.backends.statevector.records import (
     COLUMNS,
     MATRIX,
@@ -14,7 +14,7 @@ from qjit_runtime.backends.statevector.records import (
     put_step,
     step_at,
 )
-from qjit_runtime.core.random import qjit_random_binomial
+from qjit_runtime.backends.statistics import draw_frequencies, draw_mean, walsh_hadamard
 from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
@@ -60,15 +60,6 @@ def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
 
 
 @inline
-def _walsh_hadamard(values: Ptr[float], count: int) -> None:
-    for j in range(count):
-        for first in range(0, 1 << count, 2 << j):
-            for i in range(first, first + (1 << j)):
-                a, b = values[i], values[i + (1 << j)]
-                values[i], values[i + (1 << j)] = a + b, a - b
-
-
-@inline
 def _read_group(
     sim: Register, group: _Word, state: Ptr[float], shots: int, norm: float, values: Ptr[float]
 ) -> None:
@@ -82,8 +73,8 @@ def _read_group(
     if 1 << count <= shots:
         table = sim.arena.zeros(float, 1 << count)
         marginal(sim, measured, state, state, table, seeds=False)
-        draw_frequencies(sim, table, 1 << count, shots)
-        _walsh_hadamard(table, count)
+        draw_frequencies(sim.ctx, table, 1 << count, shots)
+        walsh_hadamard(table, count)
         while word:
             values[word.number] = word.sign * table[bits.extract(word.x | word.z, support)]
             word = word.next
@@ -141,9 +132,7 @@ def estimate_words(
     for number in range(count):
         group = groups[number]
         if not group.next.next:
-            chance = min(max((1 + values[group.next.number] / norm) / 2, 0.0), 1.0)
-            hits = qjit_random_binomial(sim.ctx, shots, chance)
-            values[group.next.number] = norm * (2 * hits / shots - 1)
+            values[group.next.number] = draw_mean(sim.ctx, values[group.next.number], norm, shots)
             continue
         changed = ((x ^ group.x) | (z ^ (group.z & group.x))) & (group.x | group.z)
         _turn(sim, state, x & changed, z)

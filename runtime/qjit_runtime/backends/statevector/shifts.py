@@ -30,6 +30,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.steps import build, rotate
 from qjit_runtime.backends.statevector.timeline import NOWHERE, new_state, replay, seek
+from qjit_runtime.backends.statistics import multiply_jets
 from qjit_runtime.core.failure import fail
 from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
@@ -181,18 +182,6 @@ def _turn(sim: Register, knob: _Knob, value: float) -> None:
 
 @attributes("noinline")
 @kernel
-def _multiply(size: int, total: Ptr[float], factor: Ptr[float]) -> None:
-    """Multiplies one jet by another."""
-    for copy in range(size - 1, -1, -1):
-        value = 0.0
-        for part in range(copy + 1):
-            if part & ~copy == 0:
-                value += total[part] * factor[copy ^ part]
-        total[copy] = value
-
-
-@attributes("noinline")
-@kernel
 def _weigh(sim: Register, knob: _Knob, node: int, old: Ptr[float], new: Ptr[float]) -> bool:
     """Multiplies a weight by that of a node, and tells whether anything is left."""
     size, delta, is_left = 1 << sim.order, k.stack(float, _COMPONENTS), False
@@ -200,9 +189,9 @@ def _weigh(sim: Register, knob: _Knob, node: int, old: Ptr[float], new: Ptr[floa
         delta[copy] = knob.deltas[copy * knob.stride] * knob.rate / knob.unit if copy else 0.0
         new[copy] = 0.0
     for power in range(sim.order, -1, -1):
-        _multiply(size, new, delta)
+        multiply_jets(size, new, delta)
         new[0] = knob.rule.series[node * _TERMS + power]
-    _multiply(size, new, old)
+    multiply_jets(size, new, old)
     for copy in range(size):
         is_left |= new[copy] != 0
     return is_left
@@ -320,7 +309,7 @@ def _add_gradients(data: Ptr, weight: Ptr[float], earliest: int) -> None:
             _branch_off(sim, walk.measurement.origin, knob.position)
             _turn(sim, knob, value + knob.unit * rule.nodes[node])
             _find_loss(sim, walk.measurement, knob.position, loss)
-            _multiply(1 << sim.order, loss, weight)
+            multiply_jets(1 << sim.order, loss, weight)
             factor = rule.series[node * _TERMS + 1] * knob.sign * knob.rate / knob.unit
             for copy in range(1 << sim.order):
                 sim.gradients[copy * sim.slots + knob.slot] += factor * loss[copy]

@@ -9,7 +9,6 @@ from qjit_runtime.backends.interface import CHANNELS, Jet, refuse_in_scope
 from qjit_runtime.backends.statevector import algebra
 from qjit_runtime.backends.statevector.algebra import Complex, entry_of
 from qjit_runtime.backends.statevector.arrays import hold_array
-from qjit_runtime.backends.statevector.branches import ANY, divide, next_fork, qjit_sim_weight
 from qjit_runtime.backends.statevector.linear import new_array
 from qjit_runtime.backends.statevector.log import (
     check_dense,
@@ -32,7 +31,6 @@ from qjit_runtime.backends.statevector.records import (
     PHASES,
     QUARTET,
     REAL,
-    Fork,
     Measurement,
     Register,
     Step,
@@ -40,10 +38,11 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.register import qubits_of
 from qjit_runtime.backends.statevector.timeline import qjit_sim_catch_up
+from qjit_runtime.backends.walk import ANY
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
-from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, export, inline, kernel
+from qjit_runtime.kernel import Ptr, Struct, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _ROUNDING = 1e-13
@@ -126,20 +125,9 @@ def _look(sim: Register, channel: _Channel) -> None:
     sim.arena.release(mark)
 
 
-@attributes("noinline")
-@kernel
 def _new_fork(sim: Register, chance: float, scale: float, site: int) -> None:
-    fork = next_fork(sim)
-    fork.chances[0], fork.chances[1] = 1 - min(chance, 1.0), min(chance, 1.0)
-    fork.scale, fork.snapshot = scale, NULL
-    divide(sim, fork, ANY, site)
-    sim.fork_count += 1
-
-
-def _pass(sim: Register) -> Fork:
-    fork = next_fork(sim)
-    sim.depth += 1
-    return fork
+    chance = k.select(chance < 1, chance, 1.0)
+    sim.walk.decide(sim.ctx, 1 - chance, chance, ANY, site).scale = scale
 
 
 @inline
@@ -148,24 +136,24 @@ def _choose(sim: Register, channel: _Channel, is_fixed: bool) -> tuple[int, floa
 
     One fork takes the shots that may jump, and then one for each jump those that do.
     """
-    if sim.depth == sim.fork_count:
+    if sim.walk.is_new():
         bound = 0.0
         for term in range(1, channel.terms):
             bound += channel.chances[term]
         # Where many shots come within the bound, most would run apart in vain.
-        is_crowded = not is_fixed and bound * qjit_sim_weight(sim.ctx, sim) > 1
+        is_crowded = not is_fixed and bound * sim.walk.weight() > 1
         _new_fork(sim, 1.0 if is_crowded else bound, 1.0, channel.site)
-    first = _pass(sim)
+    first = sim.walk.take_fork(sim.ctx)
     left = first.chances[1]
     for term in range(1, channel.terms if first.outcome else 1):
-        if sim.depth == sim.fork_count:
+        if sim.walk.is_new():
             if not (is_fixed or channel.norm):
                 _look(sim, channel)
             chance, is_last = channel.chances[term], is_fixed and term + 1 == channel.terms
             scale = 1 / k.sqrt(chance * (1.0 if is_fixed else channel.norm))
             share = 1.0 if is_last else chance / left
             _new_fork(sim, share if chance > 0 else 0.0, scale, channel.site)
-        fork = _pass(sim)
+        fork = sim.walk.take_fork(sim.ctx)
         if fork.outcome:
             return term, fork.scale
         left *= fork.chances[0]
@@ -200,7 +188,7 @@ def qjit_sim_channel(
 ) -> None:
     if form == CHANNELS["named"]:
         return
-    if form != CHANNELS["kraus"] or not sim.shots or sim.control_mask:
+    if form != CHANNELS["kraus"] or not sim.walk.shots or sim.control_mask:
         fail(
             ctx, ValueError, site, "a state vector takes a channel only with shots, and not in ctrl"
         )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qjit_runtime.backends.arena import Growing
-from qjit_runtime.backends.interface import SHAPES, TRACES, Backend
+from qjit_runtime.backends.interface import SHAPES, TRACES, Backend, backend_of
 from qjit_runtime.core.context import Context
 from qjit_runtime.gates import CHANNEL_NAMES, NAMES
 from qjit_runtime.kernel import Ptr, Struct, embedded, inline
@@ -89,5 +89,4 @@ class Register(Struct):
         return k.cast(Ptr[Kind], self.kinds.at(0))[number]
 
     def pass_on(self, function: str, *arguments: Any) -> Any:
-        backend = k.cast(Backend, k.cast(Ptr[Ptr], self.inner)[0])
-        return getattr(backend, function)(self.ctx, self.inner, *arguments)
+        return getattr(backend_of(self.inner), function)(self.ctx, self.inner, *arguments)

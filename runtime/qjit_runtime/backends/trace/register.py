@@ -5,6 +5,7 @@ from typing import Any
 from qjit_runtime.backends.interface import (
     Backend,
     Jet,
+    words_for,
 )
 from qjit_runtime.backends.trace.records import BUCKETS, NO_SCOPE, Register, Wire
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
@@ -118,7 +119,7 @@ def qjit_trace_state(ctx: Context, trace: Register, result: Jet, site: int) -> N
 def qjit_trace_sample(
     ctx: Context, trace: Register, count: int, wires: Ptr[int], shots: int, out: Ptr[int], site: int
 ) -> None:
-    k.clear(out, shots)
+    k.clear(out, shots * words_for(count))
     _answer(trace, k.cast(Jet, NULL), 0, "sample", count, wires, shots, out, site)
 
 
