@@ -18,6 +18,7 @@ BENCHMARKS = {
     "compile_scaling": None,
     "circuit_scaling": None,
     "counting": None,
+    "methods": None,
     "tape": None,
     "ranks": None,
 }

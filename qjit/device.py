@@ -43,7 +43,8 @@ _ADJOINT = ("adjoint", "best")
 
 @qml.transform
 def _for_adjoint(tape: QuantumScript) -> Any:
-    operations, used = [], set()
+    operations: list[Any] = []
+    used: set[Any] = set()
     with qml.QueuingManager.stop_recording():
         for op in tape.operations:
             operations += with_own_parameters(op, used.isdisjoint(op.wires))

@@ -178,7 +178,7 @@ def as_bound(value: Any) -> Any:
 
 def _may_exceed_signed(bound: Any) -> bool:
     is_large = isinstance(bound, jax.core.Tracer) or np.any(bound >= 2**63)
-    return is_large and getattr(bound, "dtype", None) == np.uint64
+    return bool(is_large and getattr(bound, "dtype", None) == np.uint64)
 
 
 def _stage_from_zero(bounds: Sequence[Any], body: Any, state: Any, code: Any) -> Any:

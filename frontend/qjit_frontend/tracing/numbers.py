@@ -341,7 +341,7 @@ def _define_operators() -> None:
     for name, meaning in meanings.items():
         setattr(Number, name, unary(name, meaning))
     Number.__divmod__ = lambda a, b: (a // b, a % b)  # type: ignore[method-assign,assignment,return-value]
-    Number.__rdivmod__ = lambda b, a: (a // b, a % b)  # type: ignore[method-assign]
+    Number.__rdivmod__ = lambda b, a: (a // b, a % b)  # type: ignore
 
 
 _define_operators()

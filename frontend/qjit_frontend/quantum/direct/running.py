@@ -113,7 +113,7 @@ def _state(out: Listing) -> np.ndarray:
 
 def _visible(state: np.ndarray, count: int) -> np.ndarray:
     """Without the work wires that decompositions have added, which are back in state 0."""
-    return state[(..., *[0] * (state.ndim - count))]
+    return state.reshape(*state.shape[:count], -1)[..., 0]
 
 
 def _of_state(out: Listing, measurement: Any, visible: int) -> _Readout:
@@ -191,7 +191,8 @@ def results(machine: Machine, tape: QuantumScript) -> list[list[Any]]:
 
 def _slots(out: Listing, tape: QuantumScript) -> dict[int, tuple[int, float]]:
     """Lists the operators. For each trainable parameter, its derivative's place and sign."""
-    slots, trainable, count = {}, set(tape.trainable_params), 0
+    slots: dict[int, Any] = {}
+    trainable, count = set(tape.trainable_params), 0
     for op in tape.operations:
         numbers, count = range(count, count + len(op.data)), count + len(op.data)
         if trainable.isdisjoint(numbers) or isinstance(op, qml.BasisState):

@@ -238,7 +238,7 @@ def _operators(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
         if isinstance(entry.item, GlobalPhase) and not tracers_in(entry.item.wires):
             for wire in entry.item.wires:  # it does not act on them, but they must exist
                 current_circuit().position(wire, "GlobalPhase", entry.line)
-    avals = [atom.aval for atom in equation.invars]
+    avals: list[Any] = [atom.aval for atom in equation.invars]
     if current_circuit().settings.transform and entries[0].is_queued:
         return lower_transformed(scope, entries, run.frozen, operands, avals)
     varies_complex = scope.order and any(aval.dtype.kind == "c" for aval in avals)

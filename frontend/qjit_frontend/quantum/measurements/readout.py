@@ -72,8 +72,8 @@ def paulis(words: Sequence[Word], shots: Any, line: Line | None, is_wide: bool =
         positions(wires, "The observable", line),
         ShapedArray((len(words),), np.float64),
     )
-    masks = masks.reshape(len(words), 2 * masks.shape[1])
-    return instruction(Quantum.PAULIS, places, masks, shots, result=result, line=line)
+    rows = masks.reshape(len(words), 2 * masks.shape[1])
+    return instruction(Quantum.PAULIS, places, rows, shots, result=result, line=line)
 
 
 def probs(wires: Sequence[Any], shots: Any, line: Line | None) -> Any:

@@ -95,7 +95,8 @@ def pauli_errors(op: Any) -> dict[str, Any] | None:
         or len(op.wires) > _WIDEST_PAULI_ERROR
     ):
         return None
-    words, errors = _words(len(op.wires)), {}
+    words = _words(len(op.wires))
+    errors: dict[str, Any] = {}
     matrices = np.array([*map(_matrix_of, words)])
     for operator in op.kraus_matrices():
         chances = abs(np.tensordot(matrices.conj(), operator, 2) / len(operator)) ** 2
@@ -199,7 +200,8 @@ def _channel(out: Expander, op: Any) -> None:
     key = type(op), *data, *op.hyperparameters.get("operators", "")
     if key not in out.memory or not (type(op) in _TERMS or type(op) in _ERRORS):
         out.memory[key] = op, _in_form(out, op, method)  # held, so that the addresses stay its own
-    out.channel(*out.memory[key][1], op.wires, op.name)
+    form, entries = out.memory[key][1]
+    out.channel(form, entries, op.wires, op.name)
 
 
 @expands(qml.QubitDensityMatrix)

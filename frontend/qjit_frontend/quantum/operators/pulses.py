@@ -96,7 +96,7 @@ class _Pulse:
             self.evolve((right - left) * self.coefficients(self.parameters, (left + right) / 2))
 
         if not tracers_in([start, end]):
-            times = np.array([start, *jumps[(jumps > start) & (jumps < end)], end])
+            times: Any = np.array([start, *jumps[(jumps > start) & (jumps < end)], end])
             self.out.for_each(piece, times[:-1], times[1:])
             return
         inside = jnp.where(jumps <= start, start, jnp.where(jumps >= end, end, jumps))

@@ -3,7 +3,7 @@
 It has first derivatives, by an adjoint sweep, which needs none of a decomposition.
 """
 
-from qjit_runtime import core
+from qjit_runtime import core, maps
 from qjit_runtime.backends import journal
 from qjit_runtime.backends.mps import algebra, truncation
 from qjit_runtime.kernel import Library
@@ -15,4 +15,4 @@ def _prepare(addresses: dict[str, int]) -> None:
     truncation.bind(addresses)
 
 
-LIBRARY = Library(__name__, [core.LIBRARY, journal.LIBRARY], prepare=_prepare)
+LIBRARY = Library(__name__, [core.LIBRARY, maps.LIBRARY, journal.LIBRARY], prepare=_prepare)

@@ -33,18 +33,27 @@ def _boxed(*numbers: Any) -> list[Any]:
     return [boxes + i for i in range(len(numbers))]
 
 
+@attributes("noinline")
+@kernel
+def swap_threads(count: int) -> int:
+    """Sets the number of the library's threads, and gives the old one.
+
+    They gain nothing on such sizes, and need a large stack.
+    """
+    controls = k.cast(Ptr[Ptr], _ADDRESSES[len(_ROUTINES)])
+    old = k.cast(Callable[[], i32], controls[0])() if controls[0] else 1
+    if old != count:
+        k.cast(Callable[[i32], None], controls[1])(count)
+    return old
+
+
 @inline
 def _call(routine: str, letters: int, *arguments: Any) -> None:
-    """On this thread: the library's own gain nothing on such sizes, and need a large stack."""
-    controls = k.cast(Ptr[Ptr], _ADDRESSES[len(_ROUTINES)])
-    threads = k.cast(Callable[[], i32], controls[0])() if controls[0] else 1
-    if threads > 1:
-        k.cast(Callable[[i32], None], controls[1])(1)
     signature: Any = Callable[[Ptr] * len(arguments) + [int] * letters, None]
-    function = k.cast(signature, _ADDRESSES[_ROUTINES.index(routine)])
+    function, threads = k.cast(signature, _ADDRESSES[_ROUTINES.index(routine)]), swap_threads(1)
     function(*[k.cast(Ptr, argument) for argument in arguments], *[1] * letters)
     if threads > 1:
-        k.cast(Callable[[i32], None], controls[1])(threads)
+        swap_threads(threads)
 
 
 def new_matrix(room: Arena, rows: int, columns: int) -> Matrix:

@@ -29,23 +29,33 @@ class Site(Struct):
     left: int
     right: int
     tensor: Matrix  # left by 2 by right
-    weights: Ptr[float]
+    weights: Ptr[float]  # at the start of its memory
+    capacity: int
 
     def size(self) -> int:
         return 4 * self.left * self.right
 
     @attributes("noinline")
     @kernel
+    def reserve(self: "Site", ctx: Context, left: int, right: int) -> None:
+        if left * (4 * right + 1) > self.capacity:
+            old, self.capacity = self.weights, left * (4 * right + 1)
+            self.weights = qjit_alloc(ctx, 8 * self.capacity)
+            self.tensor = self.weights + self.left
+            if old:
+                k.copy(self.weights, old, self.left + self.size())
+                qjit_free(ctx, k.cast(Ptr, old))
+
+    @attributes("noinline")
+    @kernel
     def replace(
         self: "Site", ctx: Context, left: int, right: int, tensor: Matrix, weights: Ptr[float]
     ) -> None:
-        old, self.left, self.right = self.tensor, left, right
-        self.tensor = qjit_alloc(ctx, 8 * (self.size() + left))
-        self.weights = self.tensor + self.size()
+        """Without `weights`, it keeps its own."""
+        self.reserve(ctx, left, right)
+        self.left, self.right, self.tensor = left, right, self.weights + left
         k.copy(self.tensor, tensor, self.size())
-        k.copy(self.weights, weights, left)
-        if old:
-            qjit_free(ctx, k.cast(Ptr, old))
+        k.copy(self.weights, weights, left if weights else 0)
 
 
 class Chain(Struct):
@@ -83,7 +93,7 @@ def new_chain(ctx: Context, length: int, model: Chain) -> Chain:
 @kernel
 def free_chain(ctx: Context, chain: Chain) -> None:
     for i in range(chain.length):
-        qjit_free(ctx, k.cast(Ptr, chain.sites[i].tensor))
+        qjit_free(ctx, k.cast(Ptr, chain.sites[i].weights))
     qjit_free(ctx, k.cast(Ptr, chain))
 
 
@@ -201,7 +211,7 @@ def _compress(room: Arena, chain: Chain, first: int, wides: Ptr[Site], count: in
         multiply(following, wide.tensor, AS_IT_IS, carried, AS_IT_IS, 2 * wide.left, width, rank)
         rest, right, stays = following, rank, stays * share
         room.release(mark)
-    start.replace(room.ctx, start.left, right, rest, start.weights)
+    start.replace(room.ctx, start.left, right, rest, NULL)
     return stays
 
 

@@ -4,22 +4,18 @@ from qjit_runtime.backends.arena import Arena
 from qjit_runtime.backends.interface import NOT_FINITE, SHAPES, Backend, Jet, refuse_wire
 from qjit_runtime.backends.journal.log import qjit_journal_matrix
 from qjit_runtime.backends.journal.records import GATE, MATRIX, Entry, Journal, jet_of
-from qjit_runtime.backends.mps.chain import Chain, apply, free_chain, new_chain, restore_form
+from qjit_runtime.backends.mps.chain import Chain, free_chain, new_chain, restore_form
+from qjit_runtime.backends.mps.layers import is_unitary, run_entry, run_unitaries
 from qjit_runtime.backends.mps.overlaps import expectation
 from qjit_runtime.backends.mps.terms import (
-    is_adjoint,
     ket_bra,
-    matrix_operator,
     new_operator,
-    row_operator,
-    rows_of,
 )
 from qjit_runtime.backends.mps.truncation import WARNED_WEIGHT, warn_of
 from qjit_runtime.backends.walk import NEGLIGIBLE, Walk
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
-from qjit_runtime.core.interrupts import poll
 from qjit_runtime.kernel import (
     NULL,
     Ptr,
@@ -34,6 +30,7 @@ from qjit_runtime.kernel import (
 from qjit_runtime.kernel import intrinsics as k
 
 _BACKEND: Ptr[Backend] = variable("qjit_mps_backend", Backend)
+_LONGEST_STRETCH = 2**14
 
 
 class Register(Struct):
@@ -106,36 +103,15 @@ def qjit_mps_park(ctx: Context, sim: Register) -> None:
     """A chain is small enough to keep."""
 
 
-def is_unitary(entry: Entry) -> bool:
-    return entry.keeps_norm & ((entry.kind == GATE) | (entry.header.code != SHAPES["state"]))
-
-
 @inline
-def _run(sim: Register, entry: Entry) -> None:
+def _checked(sim: Register, entry: Entry) -> Entry:
+    ctx, site = sim.journal.ctx, entry.header.site
+    if entry.kind != GATE and entry.kind != MATRIX:
+        fail(ctx, ValueError, site, "a matrix product state takes only gates and matrices")
     for i in range(entry.size):
         if not abs(entry.numbers[i]) < float("inf"):
-            fail(
-                sim.journal.ctx,
-                ValueError,
-                entry.header.site,
-                "a matrix product state cannot take NaN or infinity",
-            )
-    if entry.kind == GATE:
-        first, end = rows_of(entry)
-        for i in range(end - first):
-            number = end - 1 - i if is_adjoint(entry) else first + i
-            apply(sim.chain, row_operator(sim.room, entry, number, is_adjoint(entry)), True)
-    elif entry.kind == MATRIX:
-        if sim.wants_derivatives() and not is_unitary(entry):
-            entry.links = k.cast(Ptr, sim.keep_copy())
-        apply(sim.chain, matrix_operator(sim.room, entry, is_adjoint(entry)), is_unitary(entry))
-    else:
-        fail(
-            sim.journal.ctx,
-            ValueError,
-            entry.header.site,
-            "a matrix product state takes only gates and matrices",
-        )
+            fail(ctx, ValueError, site, "a matrix product state cannot take NaN or infinity")
+    return entry
 
 
 @attributes("noinline")
@@ -143,12 +119,17 @@ def _run(sim: Register, entry: Entry) -> None:
 def catch_up(sim: Register, site: int) -> None:
     """Runs the journal, so that the chain can be read."""
     sim.journal.refuse_scope(site)
-    while sim.applied < sim.journal.length:
-        sim.room.empty()
-        _run(sim, sim.journal.at(sim.applied))
-        sim.applied += 1
-        poll(sim.journal.ctx)
     sim.room.empty()
+    while sim.applied < sim.journal.length:
+        end, last = sim.applied, min(sim.applied + _LONGEST_STRETCH, sim.journal.length)
+        while end < last and is_unitary(_checked(sim, sim.journal.at(end))):
+            end += 1
+        run_unitaries(sim.room, sim.chain, sim.journal.list() + sim.applied, end - sim.applied)
+        if end < last:
+            if sim.wants_derivatives():
+                sim.journal.at(end).links = k.cast(Ptr, sim.keep_copy())
+            run_entry(sim.room, sim.chain, sim.journal.at(end))
+        sim.applied = end + (end < last)
     if sim.chain.truncation.discarded > sim.canonical_at + 1e-20:
         restore_form(sim.room, sim.chain)
         sim.canonical_at = sim.chain.truncation.discarded

@@ -8,8 +8,9 @@ from qjit_runtime.backends.arena import Growing
 from qjit_runtime.backends.journal.records import GATE, NO_SLOT, Entry
 from qjit_runtime.backends.mps.algebra import Matrix
 from qjit_runtime.backends.mps.chain import Chain, apply, free_chain, new_chain, span_of
+from qjit_runtime.backends.mps.layers import is_unitary
 from qjit_runtime.backends.mps.overlaps import pass_leftwards, pass_rightwards, pass_term
-from qjit_runtime.backends.mps.register import Register, is_unitary
+from qjit_runtime.backends.mps.register import Register
 from qjit_runtime.backends.mps.terms import (
     Operator,
     add_element,
