@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qml
 from scipy.stats import unitary_group
 
-from qjit_runtime.gates import GATES
+from qjit_runtime.gates import GATES, OPERATORS
 
 CLIFFORDS = [
     "Hadamard",
@@ -44,7 +44,7 @@ def any_gates(seed, qubits, length, x):
     rng = np.random.default_rng(seed)
     for wire in range(qubits):
         qml.RY(0.3 + wire, wire)
-    for name in np.roll([*GATES, "matrix", "diagonal"], -seed * length)[:length]:
+    for name in np.roll([*OPERATORS, "matrix", "diagonal"], -seed * length)[:length]:
         wires = rng.permutation(qubits).tolist()
         if name == "matrix":
             turn = qml.matrix(qml.IsingXY(x[0], [0, 1]))

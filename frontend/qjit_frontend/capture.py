@@ -38,6 +38,7 @@ class Captured:
     stream: Any = None
     closure: Sequence[Any] = ()
     """Values that JAX is tracing around the call. They go before the arguments."""
+    has_limited_derivatives: bool = False
 
 
 def translate(function: Function, **options: bool) -> Translation:
@@ -80,7 +81,13 @@ def capture(
         if log := WATCHER.get():
             log.prepare(module)
         found = Captured(traced.function, traced.out_tree, module, translation.callbacks)
-        return replace(found, stream=translation.stream, closure=traced.closure)
+        is_limited = translation.has_limited_derivatives
+        return replace(
+            found,
+            stream=translation.stream,
+            closure=traced.closure,
+            has_limited_derivatives=is_limited,
+        )
 
     captured, needed, notes = specialised(once, undo)
     return replace(captured, needed=needed, notes=notes)

@@ -23,7 +23,7 @@ from qjit_frontend.compat.jax import Flags, flags, held_weakly, is_eager
 from qjit_frontend.lowering.engine import stored_dtype, to_stored
 from qjit_frontend.quantum.operators.seeding import seeded
 from qjit_frontend.tracing.attempts import trace_program
-from qjit_frontend.tracing.functions import Function
+from qjit_frontend.tracing.functions import Function, Traced
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import with_other_methods
 from qjit_passes.ops import Quantum
@@ -64,7 +64,13 @@ class Executable:
             list(captured.callbacks),
             captured.needed.known_arguments,
         )
-        self._needed, self._trace = captured.needed, partial(trace_program, function, avals, name)
+        # It holds on to the function's static arguments, so it is kept only where it may be used.
+        self._trace = (
+            partial(trace_program, function, avals, name)
+            if captured.has_limited_derivatives
+            else None
+        )
+        self._needed = captured.needed
         self._stream, self.closure = captured.stream, captured.closure
         self.watch: Watch | None = None
         self._module: ModuleOp | None = captured.module
@@ -92,8 +98,8 @@ class Executable:
 
     def function_to_transform(self) -> Function:
         """A derivative may need another method of simulation than the value has."""
-        again = None if self.closure else with_other_methods(self._needed, self._trace)
-        return again.function if again else self.function
+        again = self._trace and not self.closure and with_other_methods(self._needed, self._trace)
+        return again.function if isinstance(again, Traced) else self.function
 
     def compile(self) -> None:
         """Does nothing if the code is there."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 FIXED = -1
-BY_PATTERN, BY_WORD, BY_HEADER, BY_PARITY = range(4)
+BY_PATTERN, BY_WORD, BY_HEADER, BY_PARITY, BY_MEAN = range(5)
 HEADER_WORDS = 8
 WIDEST_MASK = 62
 """The most controls, or letters of a Pauli word, that a header can hold."""
@@ -97,6 +97,11 @@ def _excitation(first: str, second: str, sign: int = 0) -> list[Row]:
     return [_pair(first, second, _Y, 0), *(phases if sign else [])]
 
 
+def _signed(first: str, second: str) -> Row:
+    """A Givens rotation, whose sense is the parity of all further wires."""
+    return _pair(first, second, _Y, 0)._replace(z=-1 << len(first))
+
+
 class GateKind(NamedTuple):
     wires: int | None
     """None for any number."""
@@ -129,7 +134,7 @@ def _rotation(wires: int | None, rows: list[Row], openqasm: str = "", **more: An
 
 _ECR = [_pair(c + "0", c + "1", _turn(_X, s * math.pi / 2)) for c, s in (("0", 1), ("1", -1))]
 
-# By PennyLane's names. Saved IR has their positions, so a new gate goes last.
+# By PennyLane's names. Saved IR has their positions, so a new gate goes after all.
 GATES: dict[str, GateKind] = {
     "Identity": _reflection(None, []),
     "GlobalPhase": _rotation(0, [_shift("", rate=-1)]),
@@ -176,6 +181,13 @@ GATES: dict[str, GateKind] = {
     "DoubleExcitationMinus": _rotation(4, _excitation("0011", "1100", -1)),
     "MultiRZ": _rotation(None, [_about("")._replace(placement=BY_PARITY)], is_symmetric=True),
     "PauliRot": _rotation(None, [_about("")._replace(placement=BY_HEADER)]),
+}
+OPERATORS = list(GATES)
+"""The gates that are PennyLane's operators. Only the rules of templates make the others."""
+GATES |= {
+    "SignedSingleExcitation": _rotation(None, [_signed("10", "01")]),
+    "SignedDoubleExcitation": _rotation(None, [_signed("0011", "1100")]),
+    "ReflectionAboutMean": _reflection(None, [Row(_X, placement=BY_MEAN, x=-1)]),
 }
 NAMES = list(GATES)
 """By the code that a header has."""

@@ -116,7 +116,9 @@ def test_a_result_is_simulated_only_where_it_steers():
 
     assert [found.num_gates for found in qjit.specs(train)(0.1).resources] == [99, 99]
     with pytest.raises(MemoryError, match="50 qubits"):
-        qjit.draw(train)(0.1)  # the second circuit's angles are the first one's result
+        qjit.draw(qjit.qjit(train, method="state_vector"))(
+            0.1
+        )  # the second circuit's angles are the first one's result
 
 
 def test_a_callback_sees_true_results():

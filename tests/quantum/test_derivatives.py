@@ -12,7 +12,7 @@ from pennylane import numpy as pnp
 import qjit
 from agreement import assert_same, by_jax
 from circuits import backprop, lightning, qnode, scramble, slopes
-from qjit_runtime.gates import GATES
+from qjit_runtime.gates import GATES, OPERATORS
 
 ANGLES = np.array([0.3, -0.8, 1.1, 0.5])
 BASIS = scipy.stats.unitary_group.rvs(4, random_state=0)
@@ -21,7 +21,7 @@ METHODS = {"adjoint": 1e-8, "parameter-shift": 1e-8, "finite-diff": 1e-6}
 
 def every_gate(x):
     scramble(5)
-    for k, (name, gate) in enumerate(GATES.items()):
+    for k, (name, gate) in enumerate((name, GATES[name]) for name in OPERATORS):
         word = ["XYZ"] if name == "PauliRot" else []
         wires = np.roll(range(4), k)[: 3 if gate.wires is None else gate.wires].tolist()
         op = getattr(qml, name)(

@@ -121,7 +121,7 @@ def long_circuit(n):
     @qjit.for_loop(0, jnp.minimum(n, 20_000), 1)
     def gates(i):
         qml.RX(0.1, i % 20)
-        qml.CNOT([i % 20, (7 * i + 1) % 20])
+        qml.CNOT([i % 20, (i + 7) % 20])
 
     gates()
     return qml.expval(qml.Z(0))

@@ -231,7 +231,7 @@ class Circuit:
         return np.hstack(gradients[::-1])
 
 
-def random_gate(rng, wires, names=tuple(gates.GATES), most_controls=2):
+def random_gate(rng, wires, names=tuple(gates.OPERATORS), most_controls=2):
     """Any gate that fits on these wires."""
     names = [name for name in names if (gates.GATES[name].wires or 0) <= len(wires)]
     name, wires = str(rng.choice(names)), rng.permutation(wires).tolist()

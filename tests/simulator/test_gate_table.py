@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 
-from qjit_runtime.gates import GATES, NAMES, decode, encode
+from qjit_runtime.gates import GATES, NAMES, OPERATORS, decode, encode
 
 
 def matrix(name, angle, reverse=False):
@@ -14,7 +14,7 @@ def matrix(name, angle, reverse=False):
     return qml.matrix(getattr(qml, name)(*arguments, wires=wires[:: -1 if reverse else 1]), wires)
 
 
-@pytest.mark.parametrize("name", GATES)
+@pytest.mark.parametrize("name", OPERATORS)
 def test_facts(name):
     gate, once = GATES[name], matrix(name, 0.3)
     assert gate.parameters == getattr(qml, name).num_params

@@ -27,7 +27,7 @@ def check(qubits, body, lanes=None, real=False, **options):
 
 def test_every_gate_plain_adjoint_and_controlled():
     rng, body = np.random.default_rng(0), []
-    for name in gates.GATES:
+    for name in gates.OPERATORS:
         plain, inverse, inner = (random_gate(rng, range(1, 6), [name], 0) for _ in range(3))
         plain.adjoint, inverse.adjoint = False, True
         body += [plain, inverse, Scope([inner], {0: 1})]

@@ -123,6 +123,8 @@ class Translation:
     assertions: bool = True
     has_user_passes: bool = False
     """Whether passes of the user's will look for gates, which must then stay single ops."""
+    has_limited_derivatives: bool = False
+    """Whether some circuit would need another method for a further derivative."""
     lowered: dict[Hashable, FuncOp] = field(default_factory=dict)
     origins: dict[Any, Any] = field(default_factory=dict)
     """The `Function.origins` of all that has been translated."""

@@ -9,6 +9,7 @@ import qjit_frontend.quantum.lowering.rules
 import qjit_frontend.quantum.operators.channels
 import qjit_frontend.quantum.operators.powers
 import qjit_frontend.quantum.operators.pulses
+import qjit_frontend.quantum.operators.shortcuts
 import qjit_frontend.quantum.operators.templates  # noqa: F401  (they enter their rules)
 from qjit_frontend import numpy_functions
 from qjit_frontend.compat import jax, numpy, operator_algebra, pennylane

@@ -109,6 +109,8 @@ class Target(NamedTuple):
     """Whether the circuit is being drawn or counted."""
     is_differentiated: bool = False
     has_cones: bool = False
+    shows_parts: bool = False
+    """Whether passes, transforms or drawings will see how templates are decomposed."""
     is_noisy: bool = False
     """Whether the method was chosen for noise."""
 

@@ -56,8 +56,9 @@ def _jet_sizes(op: Operation) -> list[int]:
 
 
 def _check_targets(name: str, targets: int) -> str | None:
-    fits = targets >= 0 and GATES[name].wires in (None, targets)
-    return None if fits else f"{name} needs {GATES[name].wires} wires, not {targets}"
+    least = max((row.mask.bit_length() for row in GATES[name].factors), default=0)
+    fits = targets >= least and GATES[name].wires in (None, targets)
+    return None if fits else f"{name} needs {GATES[name].wires or least} wires, not {targets}"
 
 
 def _check_gate(op: Operation) -> str | None:

@@ -5,6 +5,7 @@ from qjit_frontend.quantum.primitives import TARGET, Method
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.cliffords import is_clifford
 
+FEW_DERIVATIVES = (Method.STABILISER, Method.MPS)
 _WIDEST_ON_A_CHAIN = {"matrix": 4, "diagonal": 7, "state": 10}
 
 

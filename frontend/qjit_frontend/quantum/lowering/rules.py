@@ -78,10 +78,19 @@ def _on_fresh_register(
         **{key: FloatAttr(x, F64) if type(x) is float else x for key, x in settings.attributes},
     )
     circuit = Circuit(settings, alloc, lane)
+    scope.translation.has_limited_derivatives |= settings.target.method in limits.FEW_DERIVATIVES
     if scope.translation.stream is None:
         scope.translation.stream = settings.stream
     try:
-        target = settings.target._replace(is_differentiated=scope.order > 0)
+        target = settings.target._replace(
+            is_differentiated=scope.order > 0,
+            shows_parts=bool(
+                settings.target.is_watched
+                or settings.passes
+                or settings.transform
+                or scope.translation.has_user_passes
+            ),
+        )
         with setting(CIRCUIT, circuit), setting(TARGET, target), fast_indexing():
             limits.check_register(scope)
             results = replace(scope, register=alloc.results[0]).run(function, values)

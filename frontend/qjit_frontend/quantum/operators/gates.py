@@ -14,10 +14,10 @@ from pennylane.ops.op_math import Adjoint, Controlled
 
 from qjit_frontend.quantum.primitives import End, Start
 from qjit_passes.circuit.gates import Gate
-from qjit_runtime.gates import GATES, WIDEST_MASK
+from qjit_runtime.gates import GATES, OPERATORS, WIDEST_MASK
 
 # By exact class: a subclass may mean something else.
-_NAMES: dict[type, str] = {getattr(qml, name): name for name in GATES} | {qml.U1: "PhaseShift"}
+_NAMES: dict[type, str] = {getattr(qml, name): name for name in OPERATORS} | {qml.U1: "PhaseShift"}
 
 
 def is_gate_class(kind: type) -> bool:

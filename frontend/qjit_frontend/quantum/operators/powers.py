@@ -22,11 +22,11 @@ from qjit_frontend.quantum.operators.expansion import (
 from qjit_frontend.quantum.primitives import Start, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
-from qjit_runtime.gates import GATES
+from qjit_runtime.gates import GATES, OPERATORS
 
 # The eigenvalues of these are 1 and exp(+-i * rate * angle).
 _RATES: dict[type, float] = {
-    **{getattr(qml, name): gate.rate for name, gate in GATES.items()},
+    **{getattr(qml, name): GATES[name].rate for name in OPERATORS},
     **dict.fromkeys((qml.U1, qml.PCPhase, qml.FermionicSWAP), 1),
     **dict.fromkeys((qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10), 1),
 }

@@ -91,12 +91,6 @@ def _basis_state(out: Expander, op: Any) -> None:
     out.for_each(set_bit, bits, positions(op.wires, op.name, out.line))
 
 
-@expands(qml.FlipSign)
-def _flip_sign(out: Expander, op: Any) -> None:
-    with out.inside(Start(op.wires, list(op.hyperparameters["arr_bin"]))):
-        out.gate("GlobalPhase", (), np.pi)
-
-
 @dataclass(eq=False)
 class Postselection:
     """What a `Projector` means when it is applied as a gate."""

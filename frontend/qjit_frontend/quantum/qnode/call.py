@@ -17,6 +17,7 @@ from qjit_frontend.compat.pennylane import own_queues, shots_of, with_last_optio
 from qjit_frontend.quantum.capture.recording import record_tape
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.python_devices.unrolling import NotUnrollableError, execute_function
+from qjit_frontend.quantum.qnode.metrics import metric_from_tangents
 from qjit_frontend.quantum.qnode.noise_models import with_readout_noise
 from qjit_frontend.quantum.qnode.planning import UnknownWiresError, simulate
 from qjit_frontend.quantum.qnode.routes import Route, backend_of, choose_route, is_replaceable
@@ -138,6 +139,8 @@ def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     shots, function = shots_of(qnode, kwargs), _Call(qnode, args, kwargs)
     met: dict[Route, Obstacle] = {}
     with fast_indexing(), own_queues(), lenient_promotion():
+        if (metric := metric_from_tangents(qnode, function, shots, args, kwargs)) is not None:
+            return metric
         while True:
             decision = choose_route(qnode, shots, met)
             result = _TAKE[decision.route](qnode, function, shots, met)

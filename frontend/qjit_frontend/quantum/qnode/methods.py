@@ -17,7 +17,6 @@ from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.primitives import Method
 from qjit_frontend.quantum.qnode.survey import Survey, first_not_clifford
 from qjit_frontend.tracing.source import refusal
-from qjit_runtime.errors import CompileError
 from qjit_runtime.process import memory_limit
 from qjit_runtime.sizes import readable
 
@@ -216,11 +215,8 @@ def choose_method(circuit: Survey) -> Choice:
         return dense  # for which a channel is refused by name
     if forced:
         cost = _why_no_cones(circuit) if forced is Method.LIGHT_CONES else _COSTS[forced](circuit)
-        if isinstance(cost, str):
-            error = MemoryError if cost.startswith("it needs") else CompileError
-            raise refusal(
-                f"The method '{forced.value}' cannot simulate this circuit: {cost}", error
-            )
+        if isinstance(cost, str) and not cost.startswith("it needs"):  # that is said at run time
+            raise refusal(f"The method '{forced.value}' cannot simulate this circuit: {cost}")
         return (
             _with_cones(dense, circuit, True)
             if forced is Method.LIGHT_CONES

@@ -4,6 +4,9 @@ An entry matters unless it commutes with the letters, and with every later entry
 wire, two commute if neither flips it. A search takes time for what it finds, not for the circuit.
 """
 
+from functools import reduce
+from operator import or_
+
 from qjit_runtime import gates
 from qjit_runtime.backends.arena import Arena
 from qjit_runtime.backends.cones.records import (
@@ -42,7 +45,7 @@ class Search(Struct):
 
 
 def _flipped_by(gate: gates.GateKind) -> int:
-    return sum(1 << bit for bit in range(4) if any(row.x >> bit & 1 for row in gate.factors))
+    return reduce(or_, (row.x for row in gate.factors), 0)
 
 
 @inline
@@ -50,7 +53,7 @@ def _flips(entry: Entry, target: int) -> bool:
     header = entry.header
     if entry.kind == GATE:
         mask = header.x | k.table(map(_flipped_by, gates.GATES.values()))[header.code]
-        return target < 64 and mask >> target & 1 != 0
+        return mask >> min(target, 63) & 1 != 0
     return entry.kind != MATRIX or header.code != SHAPES["diagonal"]
 
 

@@ -5,8 +5,9 @@ from qjit_runtime.backends.distributed.messages import check_agreement, new_dige
 from qjit_runtime.backends.distributed.share import share_of
 from qjit_runtime.backends.statevector.algebra import Complex, read, write
 from qjit_runtime.backends.statevector.execute import add_to
-from qjit_runtime.backends.statevector.probabilities import draw_samples, marginal
+from qjit_runtime.backends.statevector.probabilities import marginal
 from qjit_runtime.backends.statevector.records import Measurement, Register
+from qjit_runtime.backends.statevector.sampling import draw_samples
 from qjit_runtime.core.random import qjit_random_uniform
 from qjit_runtime.kernel import Ptr, inline, kernel
 from qjit_runtime.kernel import intrinsics as k

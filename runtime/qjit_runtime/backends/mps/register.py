@@ -16,6 +16,7 @@ from qjit_runtime.backends.walk import NEGLIGIBLE, Walk
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
+from qjit_runtime.gates import NAMES
 from qjit_runtime.kernel import (
     NULL,
     Ptr,
@@ -106,8 +107,9 @@ def qjit_mps_park(ctx: Context, sim: Register) -> None:
 @inline
 def _checked(sim: Register, entry: Entry) -> Entry:
     ctx, site = sim.journal.ctx, entry.header.site
-    if entry.kind != GATE and entry.kind != MATRIX:
-        fail(ctx, ValueError, site, "a matrix product state takes only gates and matrices")
+    is_reflection = entry.kind == GATE and entry.header.code == NAMES.index("ReflectionAboutMean")
+    if is_reflection or (entry.kind != GATE and entry.kind != MATRIX):
+        fail(ctx, ValueError, site, "a matrix product state takes only local gates and matrices")
     for i in range(entry.size):
         if not abs(entry.numbers[i]) < float("inf"):
             fail(ctx, ValueError, site, "a matrix product state cannot take NaN or infinity")

@@ -140,21 +140,25 @@ def _add_pattern(operator: Operator, number: int) -> None:
         re, im = block[2 * part], block[2 * part + 1]
         if is_one_flip:
             re, im = 1.0, 0.0
-        elif z:  # the mean of the diagonal, and then half its difference
+        elif not x and z:  # the mean of the diagonal, and then half its difference
             re, im = [(block[i] + (1 - 2 * part) * block[6 + i]) / 2 for i in (0, 1)]
         if re == 0 and im == 0:
             continue
         term = operator.add(re, im, header.wires)
         for j in range(header.wires):
-            wire, bit, flip = operator.entry.wires[header.controls + j], value >> j & 1, x >> j & 1
+            wire, bit, flip = (
+                operator.entry.wires[header.controls + j],
+                value >> min(j, 62) & 1,
+                x >> min(j, 62) & 1,
+            )
             if flip and is_one_flip:
                 own = operator.room.take(float, 8)
                 for i in range(8):
                     own[i] = block[i ^ 6 * bit]
                 term.put(wire, own)
-            elif mask >> j & 1:
+            elif mask >> min(j, 62) & 1:
                 term.put(wire, ket_bra(bit ^ flip & part >> 1, bit ^ flip & part))
-            elif z >> j & 1 and part:
+            elif z >> min(j, 62) & 1 and part & 1 != part >> 1:
                 term.put(wire, pauli(2))
 
 

@@ -128,6 +128,8 @@ def sweep(sim: Register, origin: int, start: int, stop: int) -> None:
                 series.apply(sim, last.last, sim.ket, True)
             series.rewind(sim, last.last)
         else:
+            if not last.lossy:  # a reflection
+                linear.transform(sim, last.last, linear.BACKWARD, sim.ket, NULL, last.zeros)
             if last.active:
                 linear.transform(sim, last.last, linear.DIFFERENTIATE, sim.ket, sim.bra, last.zeros)
             linear.transform(sim, last.last, linear.BACKWARD, sim.bra, NULL, last.zeros)

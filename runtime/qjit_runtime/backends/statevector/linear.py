@@ -5,10 +5,12 @@ These work on the whole state, one entry at a time, and assume nothing of the ar
 
 from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import Complex, entry_of, read, write
+from qjit_runtime.backends.statevector.kernels.reflection import reflect
 from qjit_runtime.backends.statevector.records import (
     DIAGONAL,
     IMAGINARY,
     MATRIX,
+    REFLECTION,
     STATE,
     Array,
     Op,
@@ -53,6 +55,13 @@ def transform(
 ) -> None:
     if sim.partition:
         sim.partition.transform(sim.address(), op, action, ket, bra, zeros & ~IMAGINARY)
+        return
+    if op.array.shape == REFLECTION:
+        others = sim.everything() & ~(op.x | op.mask | zeros)
+        for copy in range(sim.copies):
+            for part in range(1 if zeros & IMAGINARY and action == FORWARD else 2):
+                reflect(op, ket + copy * sim.stride + part * k.lanes(), others)
+        poll(sim.ctx)
         return
     array, stride, mark = op.array, sim.stride, sim.arena.mark()
     spread, rows = _Spread(sim, array), 1 << array.count

@@ -16,6 +16,7 @@ from qjit_runtime.backends.statevector.records import (
     MOST_QUBITS,
     NO_SLOT,
     REAL,
+    REFLECTION,
     STATE,
     Array,
     Op,
@@ -103,17 +104,25 @@ def _place_word(op: Op, x: int, z: int) -> Factor:
 
 @inline
 def _place_factor(op: Op, factor: Factor, header: Header, qubits: Ptr[int]) -> Factor:
-    x, z = factor.x, factor.z
+    x, z = factor.x & (1 << header.wires) - 1, factor.z & (1 << header.wires) - 1
     if factor.placement == gates.BY_HEADER:
         x, z = header.x, header.z
     elif factor.placement == gates.BY_PARITY:
         z = (1 << header.wires) - 1
     op.x, op.z = bits.image_of(x, qubits), bits.image_of(z, qubits)
-    if factor.placement != gates.BY_PATTERN:
+    if factor.placement != gates.BY_PATTERN and factor.placement != gates.BY_MEAN:
         return _place_word(op, op.x, op.z)
     op.mask |= bits.image_of(factor.mask, qubits)
     op.value |= bits.image_of(factor.value, qubits)
     return factor
+
+
+@inline
+def _make_reflection(sim: Register, op: Op, site: int) -> None:
+    if sim.mixture or sim.partition:
+        fail(sim.ctx, ValueError, site, "a reflection needs a state vector on one rank")
+    op.array = sim.arena.zeros(Array)[0]
+    op.array.shape, op.array.linear = REFLECTION, True
 
 
 @export
@@ -143,6 +152,8 @@ def qjit_sim_gates(
             op.mask, op.value = mask, value
             factor = _place_factor(op, factors.factors()[row], header, qubits)
             op.form = factor.form
+            if factor.placement == gates.BY_MEAN:
+                _make_reflection(sim, op, header.site)
             if factor.parameter == gates.FIXED:
                 k.store_vector(op.matrix, load_matrix(factor.rotation))
                 continue

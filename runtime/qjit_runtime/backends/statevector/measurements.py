@@ -14,7 +14,6 @@ from qjit_runtime.backends.statevector.observables import (
     as_array,
     evaluate,
 )
-from qjit_runtime.backends.statevector.probabilities import draw_samples
 from qjit_runtime.backends.statevector.records import (
     ADJOINT,
     QUARTET,
@@ -25,6 +24,7 @@ from qjit_runtime.backends.statevector.records import (
     put_step,
 )
 from qjit_runtime.backends.statevector.register import qubit_of, qubits_of, refuse_scope
+from qjit_runtime.backends.statevector.sampling import draw_samples
 from qjit_runtime.backends.statevector.timeline import seek, tidy
 from qjit_runtime.backends.statevector.trajectories import normalise
 from qjit_runtime.backends.statevector.words import group_words

@@ -18,7 +18,7 @@ MOST_ORDER = 6
 NO_SLOT = -1
 ADJOINT, SHIFT, DIFFERENCES = METHODS.values()
 MATRIX, DIAGONAL, STATE = SHAPES.values()
-EXPONENT = len(SHAPES)
+EXPONENT, REFLECTION = len(SHAPES), len(SHAPES) + 1
 
 # What holds for a 2x2 matrix at any angle. A product has the forms that its factors share.
 GENERAL = 0

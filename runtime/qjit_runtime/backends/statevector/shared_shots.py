@@ -3,7 +3,7 @@
 from qjit_runtime.backends.statevector import bits, linear, visits
 from qjit_runtime.backends.statevector.arrays import copy_entries, hold_array
 from qjit_runtime.backends.statevector.execute import EVOLVE, execute
-from qjit_runtime.backends.statevector.probabilities import draw_samples, marginal
+from qjit_runtime.backends.statevector.probabilities import marginal
 from qjit_runtime.backends.statevector.records import (
     COLUMNS,
     MATRIX,
@@ -14,6 +14,7 @@ from qjit_runtime.backends.statevector.records import (
     put_step,
     step_at,
 )
+from qjit_runtime.backends.statevector.sampling import draw_samples
 from qjit_runtime.backends.statistics import draw_frequencies, draw_mean, walsh_hadamard
 from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
