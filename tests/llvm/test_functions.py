@@ -1,9 +1,13 @@
 """Real and complex functions, as scalars and as vectors, against NumPy."""
 
+import math
+
+import jax
 import numpy as np
 import pytest
 from scipy.special import erf
 
+import qjit
 from qjit_passes.ir.generic import elementwise, position, tabulate
 from qjit_passes.ir.types import I8
 from qjit_passes.targets.llvm.elementary import VECTOR_FORMS
@@ -35,7 +39,7 @@ def arguments(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_vector_functions_are_within_a_few_ulp(run, dtype):
-    x, names = arguments(dtype), [*VECTOR_FORMS, "atan"]
+    x, names = arguments(dtype), [*(VECTOR_FORMS.keys() - {"erfc", "atan2"}), "cbrt"]
     results = run(mapping([f"math.{name}" for name in names]), x)
     for name, found in zip(names, results, strict=True):
         with np.errstate(all="ignore"):
@@ -45,7 +49,9 @@ def test_vector_functions_are_within_a_few_ulp(run, dtype):
             errors = abs(found - expected)[finite] / np.spacing(abs(expected[finite]))
         np.testing.assert_array_equal(found[~finite], expected[~finite], name)
         assert errors.max() <= 4, (name, x[finite][errors.argmax()])
-        assert (np.signbit(found) == np.signbit(expected))[x == 0].all() or "log" in name, name
+        assert (np.signbit(found) == np.signbit(expected))[x == 0].all() or name.startswith(
+            ("log", "acosh")
+        ), name
 
 
 def test_equal_elements_give_equal_results(run):
@@ -94,3 +100,13 @@ def test_conversion_to_integers_saturates(run):
     found, unsigned = run(body, np.array([-1e9, -3.7, np.nan, 127.9, np.inf]))
     assert found.tolist() == [-128, -3, 0, 127, 127]
     assert unsigned.view(np.uint8).tolist() == [0, 0, 0, 127, 255]
+
+
+def test_erfc_and_atan2():
+    x = arguments(np.float64)
+    x = np.concatenate([x, np.linspace(-6, 27, 5000)])
+    np.testing.assert_allclose(
+        qjit.qjit(jax.scipy.special.erfc)(x), [*map(math.erfc, x)], 2e-15, 1e-307
+    )
+    a, b = np.meshgrid(*[[0.0, -0.0, 1e-310, 0.3, -2.0, 1e308, np.inf, -np.inf, np.nan] * 40] * 2)
+    np.testing.assert_allclose(qjit.qjit(jax.numpy.arctan2)(a, b), np.arctan2(a, b), 1e-15, 1e-320)

@@ -5,7 +5,7 @@ companion that lowers to `gradient.jvp` and transposes to `gradient.vjp`; under 
 becomes a loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,10 @@ derivative_p = Primitive("derivative")
 """Operands and results as in the `gradient` op that its `kind` names."""
 tangent_p = Primitive("tangent")
 """(arguments, tangents) -> tangents of the results: linear in the tangents."""
-derivative_p.multiple_results = tangent_p.multiple_results = True
+whole_p = Primitive("whole")
+"""Calls a `function` that has no effects, which JAX must differentiate as a whole."""
+derivative_p.multiple_results = tangent_p.multiple_results = whole_p.multiple_results = True
+whole_p.def_abstract_eval(lambda *_, function: function.out_avals)
 
 
 def is_inexact(aval: Any) -> bool:
@@ -80,6 +83,19 @@ def _tangent(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     return results[len(results) - len(equation.outvars) :]
 
 
+@rule("whole")
+def _whole(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
+    return scope.b.call(scope.outline(equation.params["function"]), operands)
+
+
+def map_as_a_whole(one: Callable[[Any], Any], rows: Any) -> Any:
+    """`lax.map`, which `jax.grad` does not take apart, so that its circuits can run together."""
+    traced = trace(lambda: jax.lax.map(one, rows), [], "batch")
+    if traced.function.jaxpr.effects:
+        return traced.out_tree.unflatten(traced.function(*traced.closure))
+    return traced.out_tree.unflatten(whole_p.bind(*traced.closure, function=traced.function))
+
+
 def _transpose(cotangents: Sequence[Any], *operands: Any, **request: Any) -> list[Any]:
     arguments = operands[: len(operands) - len(request["wrt"])]
     seeds = map(ad.instantiate_zeros, cotangents)
@@ -118,7 +134,7 @@ def batch_in_turn(
     def one(rows: dict[int, Any]) -> Any:
         return primitive.bind(*(rows.get(i, x) for i, x in enumerate(operands)), **params)
 
-    results = jax.lax.map(one, mapped)
+    results = (map_as_a_whole if primitive.name == "register" else jax.lax.map)(one, mapped)
     return results, [0] * len(results)
 
 
@@ -130,4 +146,5 @@ def make_transformable(primitive: Primitive) -> None:
 
 make_transformable(derivative_p)
 make_transformable(tangent_p)
+make_transformable(whole_p)
 ad.primitive_transposes[tangent_p] = _transpose

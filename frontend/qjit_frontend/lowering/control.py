@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from qjit_frontend.compat.jax import scan_counts
 from qjit_frontend.derivatives.custom import call_with_rules
-from qjit_frontend.lowering import arrays
+from qjit_frontend.lowering import arrays, lanes
 from qjit_frontend.lowering.arrays import Index
 from qjit_frontend.lowering.engine import Equation, Scope, rule, type_of
 from qjit_frontend.lowering.parallel import outline_batch, suits_threads
@@ -160,23 +160,29 @@ def _while(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
 
 @rule("scan")
 def _scan(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
-    b, params = scope.b, equation.params
+    b, params, length = scope.b, equation.params, equation.params["length"]
     constants, inits, inputs = split(operands, *scan_counts(params))
-    item = None if inits else outline_batch(scope, equation)
-    if item is not None and suits_threads(scope, item, params["length"], constants):
-        return build_map(b, item, operands, params["length"], range(len(constants), len(operands)))
-    body = partial(scope.run, params["jaxpr"]) if item is None else partial(b.call, item)
-    outputs = [
-        b.empty(variable.aval.shape, element_of(type_of(variable.aval)))
-        for variable in equation.outvars[len(inits) :]
-    ]
 
-    def step(count: Index, *carried: SSAValue) -> Values:
-        k = params["length"] - 1 - count if params["reverse"] else count
-        state, stacks = split(carried, len(inits))
-        rows = [arrays.take_row(b, stack, k) for stack in inputs]
-        state, rows = split(body([*constants, *state, *rows]), len(inits))
-        pairs = zip(rows, stacks, strict=True)
-        return [*state, *(arrays.put_row(b, row, stack, k) for row, stack in pairs)]
+    def loop(body: Callable[[Values], Values], results: Sequence[Any]) -> Values:
+        outputs = [b.empty(x.aval.shape, element_of(type_of(x.aval))) for x in results]
 
-    return arrays.repeat(b, params["length"], [*inits, *outputs], step)
+        def step(count: Index, *carried: SSAValue) -> Values:
+            k = length - 1 - count if params["reverse"] else count
+            state, stacks = split(carried, len(inits))
+            rows = [arrays.take_row(b, stack, k) for stack in inputs]
+            state, rows = split(body([*constants, *state, *rows]), len(inits))
+            pairs = zip(rows, stacks, strict=True)
+            return [*state, *(arrays.put_row(b, row, stack, k) for row, stack in pairs)]
+
+        return arrays.repeat(b, length, [*inits, *outputs], step)
+
+    stacked = equation.outvars[len(inits) :]
+    if inits or (item := outline_batch(scope, equation)) is None:
+        return loop(partial(scope.run, params["jaxpr"]), stacked)
+    if alloc := lanes.register_to_share(scope, item, length, len(constants)):
+        register = lanes.new_register(b, alloc)
+        loop(partial(lanes.half_of_item, scope, item, register, False), [])
+        return loop(partial(lanes.half_of_item, scope, item, register, True), stacked)
+    if suits_threads(scope, item, length, constants):
+        return build_map(b, item, operands, length, range(len(constants), len(operands)))
+    return loop(partial(b.call, item), stacked)

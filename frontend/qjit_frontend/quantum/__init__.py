@@ -13,6 +13,7 @@ import qjit_frontend.quantum.operators.shortcuts
 import qjit_frontend.quantum.operators.templates  # noqa: F401  (they enter their rules)
 from qjit_frontend import numpy_functions
 from qjit_frontend.compat import jax, numpy, operator_algebra, pennylane
+from qjit_frontend.quantum.capture.matrices import share_matrices
 from qjit_frontend.quantum.capture.midcircuit import measure
 from qjit_frontend.quantum.capture.modifiers import adjoint, ctrl
 from qjit_frontend.quantum.capture.recorder import dequeue, flush, is_staging
@@ -49,3 +50,4 @@ pennylane.refuse_autograd_optimisers()
 pennylane.mark_unchosen_seeds()
 pennylane.watch_new_devices()
 pennylane.keep_faults_of_basis_states()
+share_matrices()

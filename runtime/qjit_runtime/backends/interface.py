@@ -28,6 +28,7 @@ BACKENDS = {
     "stabiliser": Provider("qjit_runtime.backends.stabiliser", "qjit_stabiliser_"),
     "frames": Provider("qjit_runtime.backends.stabiliser", "qjit_frames_"),
     "mps": Provider("qjit_runtime.backends.mps", "qjit_mps_"),
+    "lanes": Provider("qjit_runtime.backends.lanes", "qjit_lanes_"),
     "trace": Provider("qjit_runtime.backends.trace", "qjit_trace_"),
 }
 WIDE = ("cones", "stabiliser", "frames", "mps")

@@ -103,13 +103,15 @@ def load_vector(pointer: Any, width: int | None = None) -> Any:
     """Reads consecutive elements, at any alignment."""
     element = target_of(pointer)
     assert isinstance(element, types.Number)
-    return values.load(Value(Pointer(Vector(element, width or lanes())), as_value(pointer).ir))
+    found = values.load(Value(Pointer(Vector(element, width or lanes())), as_value(pointer).ir))
+    return convert(found, types.shaped_like(found.ir_type, FLOAT)) if element.is_float else found
 
 
 def store_vector(pointer: Any, value: Any) -> None:
-    if types.element_of(value.ir_type) != target_of(pointer):
-        raise KernelError(f"{value.ir_type} cannot be stored as {target_of(pointer)}")
-    values.store(Value(Pointer(value.ir_type), as_value(pointer).ir), value)
+    element = target_of(pointer)
+    if not isinstance(element, types.Number) or element.is_float != is_float(value):
+        raise KernelError(f"{value.ir_type} cannot be stored as {element}")
+    values.store(Value(Pointer(Vector(element, value.ir_type.width)), as_value(pointer).ir), value)
 
 
 def shuffle(first: Any, indices: Iterable[int], second: Any = None) -> Any:

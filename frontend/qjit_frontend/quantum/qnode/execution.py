@@ -17,6 +17,7 @@ from jax import lax
 from jax.core import ShapedArray, Tracer
 from pennylane.measurements import Shots
 
+from qjit_frontend.derivatives.primitive import map_as_a_whole
 from qjit_frontend.mpi.primitives import Communicator, shared
 from qjit_frontend.quantum.measurements import readout
 from qjit_frontend.quantum.measurements.averages import Moments, finish
@@ -284,7 +285,7 @@ def _on_register(plan: Plan, shots: Any) -> list[Any]:
 
     if plan.settings.batch is None:
         return once(0)
-    results = lax.map(once, jnp.arange(plan.settings.batch))
+    results = map_as_a_whole(once, jnp.arange(plan.settings.batch))
     is_shared = [
         r.kind == "value" and i not in plan.random_values for i, r in enumerate(plan.requests)
     ]

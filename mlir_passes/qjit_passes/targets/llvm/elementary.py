@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
+from scipy.special import erfcx
 
 from qjit_passes.targets.llvm import access, flow
 from qjit_passes.targets.llvm.code import Code
@@ -158,27 +159,39 @@ def _sinh(x: Term) -> Term:
     return (abs(x) < 1).select(small, half - 0.25 / half).intrinsic("copysign", x)
 
 
+def _fitted(
+    function: Callable[[float], float], low: float, high: float, degree: int, x: Term
+) -> Term:
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, 500))
+    values = np.array([*map(function, points)])
+    fit = Chebyshev.fit(points, values, degree)
+    fit += Chebyshev.fit(points, values - fit(points), degree)  # its own rounding errors
+    offset, scale = fit.mapparms()
+    return _polynomial(x * float(scale) + float(offset), [*cheb2poly(fit.coef)])
+
+
+def _erfc_of_size(size: Term) -> Term:
+    """Times exp(x**2) (x + 3), it is a smooth function of 1 / (x + 3)."""
+    size = (size > 28).select(28, size)
+    inverse, degree = 1 / (size + 3), 22 if size.type == "double" else 10
+    smooth = _fitted(lambda t: erfcx(1 / t - 3) / t, 1 / 31, 1 / 3, degree, inverse)
+    square = size * size
+    lost = size.intrinsic("fma", size, -square)  # in rounding, which exp would magnify
+    return _exp(-square) * ((1 - lost) * smooth * inverse)
+
+
+def _erfc(x: Term) -> Term:
+    tail = _erfc_of_size(abs(x))
+    return x.equals(0).select(1, (x < 0).select(2 - tail, tail))
+
+
 def _erf(x: Term) -> Term:
-    """Its series below 1. Above, erfc(x) exp(x**2) is a smooth function of 1/x, so it is fitted."""
-    degree = 20 if x.type == "double" else 10
     series = [
         2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1))
-        for n in range(degree + 1)
+        for n in range(21 if x.type == "double" else 11)
     ]
-    sizes = 1 / np.linspace(1 / 6, 1, 500)
-    scaled = [math.erfc(size) * math.exp(size**2) for size in sizes]
-    fit = Chebyshev.fit(1 / sizes, scaled, degree + 2)
-    fit += Chebyshev.fit(1 / sizes, scaled - fit(1 / sizes), degree + 2)  # its own rounding errors
-    offset, scale = fit.mapparms()
-    size = (abs(x) > 6).select(6, abs(x))
-    rest = _exp(-(size * size)) * _polynomial(
-        float(scale) / size + float(offset), [*cheb2poly(fit.coef)]
-    )
-    return (
-        (size < 1)
-        .select(size * _polynomial(size * size, series), 1 - rest)
-        .intrinsic("copysign", x)
-    )
+    small = abs(x) * _polynomial(x * x, series)
+    return (abs(x) < 1).select(small, 1 - _erfc_of_size(abs(x))).intrinsic("copysign", x)
 
 
 def _log(x: Term) -> Term:
@@ -205,6 +218,51 @@ def _log1p(x: Term) -> Term:
     return x.equals(0).select(x, (abs(result) < math.inf).select(corrected, result))
 
 
+def _angle(y: Term, x: Term) -> Term:
+    """That of a point with no negative coordinate, from an angle of at most pi/8."""
+    is_steep = y > x
+    low, high = is_steep.select(x, y), is_steep.select(y, x)
+    ratio = low.equals(high).select(low.equals(0).select(low, 1), low / high)
+    is_far = ratio > math.sqrt(2) - 1
+    t = is_far.select((ratio - 1) / (ratio + 1), ratio)
+    terms = 22 if x.type == "double" else 9
+    small = (
+        t * (t * t * _polynomial(t * t, [(-1) ** (n + 1) / (2 * n + 3) for n in range(terms)])) + t
+    )
+    angle = is_far.select(small + math.pi / 4, small)
+    return is_steep.select(math.pi / 2 - angle, angle)
+
+
+def _atan2(y: Term, x: Term) -> Term:
+    angle = _angle(abs(y), abs(x))
+    return (_bits(x) < 0).select(math.pi - angle, angle).intrinsic("copysign", y)
+
+
+def _other_leg(x: Term) -> Term:
+    return ((1 - x) * (x + 1)).intrinsic("sqrt")
+
+
+def _beyond_squares(size: Term, excess: Term) -> Term:
+    """log(1 + excess), which is log(2 size) where the square of that would be lost."""
+    is_large = size > 2.0 ** (_FORMATS[size.type].mantissa // 2 + 2)
+    return _log1p(is_large.select(size - 1, excess)) + is_large.select(size.like(math.log(2)), 0)
+
+
+def _asinh(x: Term) -> Term:
+    excess = abs(x) + x * x / ((x * x + 1).intrinsic("sqrt") + 1)
+    return _beyond_squares(abs(x), excess).intrinsic("copysign", x)
+
+
+def _acosh(x: Term) -> Term:
+    result = _beyond_squares(x, (x - 1) + ((x - 1) * (x + 1)).intrinsic("sqrt"))
+    return (x < 1).select(math.nan, result)
+
+
+def _atanh(x: Term) -> Term:
+    result = _log1p(abs(x) * 2 / (1 - abs(x))) * 0.5
+    return (abs(x) > 1).select(math.nan, result).intrinsic("copysign", x)
+
+
 def _circular(name: str, x: Term) -> Term:
     wide = x.cast("fpext", "double")
 
@@ -227,7 +285,7 @@ def _circular(name: str, x: Term) -> Term:
     return result.cast("fptrunc", x.type)
 
 
-VECTOR_FORMS: dict[str, Callable[[Term], Term]] = {
+VECTOR_FORMS: dict[str, Callable[..., Term]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
@@ -239,15 +297,28 @@ VECTOR_FORMS: dict[str, Callable[[Term], Term]] = {
     "cosh": _cosh,
     "erf": _erf,
     "cos": lambda x: _circular("cos", x),
+    "erfc": _erfc,
+    "atan": lambda x: _atan2(x, x.like(1).widen(x.lanes)),
+    "atan2": _atan2,
+    "asin": lambda x: _atan2(x, _other_leg(x)),
+    "acos": lambda x: _atan2(_other_leg(x), x),
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": _atanh,
 }
 
 
-def apply(name: str, x: Term, *others: Term) -> Term:
+def apply(name: str, *arguments: Term) -> Term:
     """The function that C calls `name`."""
-    if x.lanes == 1 or name not in VECTOR_FORMS:
-        return _libm(name, x, *others)
+    given, type = max(x.lanes for x in arguments), arguments[0].type
+    if given == 1 or name not in VECTOR_FORMS:
+        return _libm(name, *arguments)
     # A short vector is filled up, so that one copy of the function serves every length.
-    lanes = x.lanes + -x.lanes % (x.code.unit.vector_bytes // BYTES[x.type])
-    full = x.shuffle(x, [min(lane, x.lanes - 1) for lane in range(lanes)]) if lanes > x.lanes else x
-    result = _helper(name, x.type, [full], VECTOR_FORMS[name])
-    return result.shuffle(result, range(x.lanes)) if lanes > x.lanes else result
+    lanes = given + -given % (arguments[0].code.unit.vector_bytes // BYTES[type])
+    picks, vectors = (
+        [min(lane, given - 1) for lane in range(lanes)],
+        [x.widen(given) for x in arguments],
+    )
+    full = [x.shuffle(x, picks) if lanes > given else x for x in vectors]
+    result = _helper(name, type, full, VECTOR_FORMS[name])
+    return result.shuffle(result, range(given)) if lanes > given else result

@@ -128,4 +128,6 @@ def _special_function(e: Emitter, op: Operation) -> Term:
     symbol = attribute(op, "symbol")
     e.unit.imports[symbol] = None
     operands = [e[operand] for operand in op.operands]
+    if symbol in elementary.VECTOR_FORMS:
+        return elementary.apply(symbol, *operands)
     return elementary.call_pure(symbol, scalar_type(op.results[0].type), *operands)

@@ -26,6 +26,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
+from qjit_runtime.kernel.trigonometry import REDUCIBLE, cos_sin
 
 _COLUMN_QUBITS = 3 << MOST_QUBITS
 _BATCH = 32
@@ -53,13 +54,13 @@ def rotate_all(op: Op) -> None:
         count = 0
         while op and count < _BATCH:
             ops[count], angles[count] = k.cast(Ptr[Op], op), op.angle
-            if not abs(op.angle) < algebra.REDUCIBLE:
+            if not abs(op.angle) < REDUCIBLE:
                 rotate(op)
             else:
                 count += op.rotation is not None
             op = op.next
         for i in range(0, count, k.lanes()):
-            cos, sin = algebra.cos_sin(k.load_vector(angles + i))
+            cos, sin = cos_sin(k.load_vector(angles + i))
             k.store_vector(angles + i, cos)
             k.store_vector(sines + i, sin)
         for i in range(count):
