@@ -28,7 +28,7 @@ from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
 from qjit.decorator import qjit
-from qjit_frontend.compat.pennylane import own_queues
+from qjit_frontend.compat.pennylane import is_single_precision, own_queues
 from qjit_frontend.mpi.handles import ranks_for_state
 from qjit_frontend.quantum.direct import running
 from qjit_frontend.quantum.direct.listing import COMPILED, NeedsCompiling
@@ -70,7 +70,8 @@ def _is_sampled(measurement: Any) -> bool:
 @simulator_tracking
 @single_tape_support
 class QjitQubit(Device):
-    """A state-vector simulator. `seed` makes its sequence of random draws repeatable.
+    """A state-vector simulator. `seed` makes its sequence of random draws repeatable, and
+    `c_dtype=np.complex64` halves the memory of its state.
 
     With `comm`, a communicator of mpi4py's, the state is split over its ranks. All of them must
     then run the same circuits, and each gets the whole result.
@@ -86,9 +87,17 @@ class QjitQubit(Device):
     """
 
     def __init__(
-        self, wires: Any = None, shots: Any = None, seed: Any = None, comm: Any = None
+        self,
+        wires: Any = None,
+        shots: Any = None,
+        seed: Any = None,
+        comm: Any = None,
+        c_dtype: Any = np.complex128,
     ) -> None:
         super().__init__(wires=wires, shots=shots)
+        if np.dtype(c_dtype) not in (np.complex64, np.complex128):
+            raise TypeError(f"c_dtype must be complex64 or complex128, not {np.dtype(c_dtype)}")
+        self.c_dtype = c_dtype
         self.split_over = None if comm is None else ranks_for_state(comm, self.wires)
         if isinstance(seed, str) and seed == "global":
             seed = np.random.randint(2**31)
@@ -134,7 +143,8 @@ class QjitQubit(Device):
         if self._rng is None and self._prng_seed is not None:
             self._rng = np.random.default_rng(np.asarray(jax.random.bits(self._prng_seed, (4,))))
         comm = [int(self.split_over.handle)] if self.split_over else []
-        return running.Machine(self.wires, comm, self._rng or np.random.default_rng())
+        backend = "single" if is_single_precision(self) else "statevector"
+        return running.Machine(self.wires, comm, self._rng or np.random.default_rng(), backend)
 
     def _compiled_results(self, tape: QuantumScript, config: Any, rng: Any) -> Any:
         def circuit() -> tuple[Any, ...]:

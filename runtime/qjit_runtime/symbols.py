@@ -14,9 +14,15 @@ Provider = Callable[[str], int | None]
 _PROCESS = ctypes.CDLL(None)
 
 
-def _library(module: str) -> Provider:
+def _library(module: str, prefix: str = "", exported_as: str | None = None) -> Provider:
     """The exports of a module's `LIBRARY`, which is imported and built only if it is needed."""
-    return lambda name: importlib.import_module(module).LIBRARY.addresses.get(name)
+
+    def address(name: str) -> int | None:
+        return importlib.import_module(module).LIBRARY.addresses.get(
+            name.replace(prefix, exported_as or prefix, 1)
+        )
+
+    return address
 
 
 def capsule_address(capsule: object) -> int:
@@ -42,7 +48,7 @@ def _in_process(name: str) -> int | None:
 
 
 PROVIDERS: dict[str, Provider] = {
-    **{backend.prefix: _library(backend.module) for backend in BACKENDS.values()},
+    **{backend.prefix: _library(*backend) for backend in BACKENDS.values()},
     "qjit_mpi_": _library("qjit_runtime.mpi"),
     "qjit_split_": _library("qjit_runtime.backends.distributed"),
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),

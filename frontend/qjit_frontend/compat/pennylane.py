@@ -328,3 +328,7 @@ def truncation_of(device: Any) -> tuple[int, float]:
     if getattr(device, "method", None) != "mps":
         return 0, 0.0
     return int(device._max_bond_dim or 0), float(device._cutoff or 0)
+
+
+def is_single_precision(device: Any) -> bool:
+    return bool(np.dtype(getattr(device, "c_dtype", complex)) == np.complex64)

@@ -4,6 +4,7 @@ The batch's loop is made twice, around one register of the `lanes` back end. The
 circuit's gates, and the second makes its readouts and all that follows from them.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.dialects.func import FuncOp
@@ -13,13 +14,15 @@ from qjit_frontend.lowering.engine import Scope
 from qjit_passes.dialects.quantum import REGISTER, SCOPES
 from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import effects_of
 from qjit_passes.ir.module import Functions, erase, terminator, walk
 from qjit_passes.ir.types import I64, is_inexact
 from qjit_passes.ops import Func, Quantum, Runtime, Scf
 from qjit_runtime.gates import NAMES
 
-_MOST_QUBITS, _LEAST_COUNT, _MOST_AMPLITUDES = 7, 16, 2**23
+_MOST_QUBITS, _LEAST_COUNT = 7, 16
+_MOST_NUMBERS = 2**23  # amplitudes or angles, since those of all the circuits are kept
 _GATES = (Quantum.GATE, Quantum.GATES, *SCOPES)
 _READOUTS = (Quantum.PAULIS, Quantum.PROBS)
 _REFLECTION = "ReflectionAboutMean"
@@ -82,6 +85,16 @@ def _is_same_for_all(op: Operation, varies: Callable[[SSAValue], bool]) -> bool:
     )
 
 
+def _count_gates(op: Operation) -> float:
+    if op.name in _GATES:
+        return len(attribute(op, "headers", [None]))
+    inner = sum(
+        _count_gates(x) for region in op.regions for block in region.blocks for x in block.ops
+    )
+    trips = trip_count(op) if inner and op.name == Scf.FOR else 1
+    return inner * (math.inf if trips is None else trips)
+
+
 def register_to_share(scope: Scope, item: FuncOp, count: int, shared: int) -> Operation | None:
     """The `quantum.alloc` of an item that suits the lanes. Its first arguments are `shared`."""
     functions, block = scope.translation.functions, item.body.block
@@ -89,7 +102,7 @@ def register_to_share(scope: Scope, item: FuncOp, count: int, shared: int) -> Op
         return None
     names: dict[SSAValue, SSAValue] = {}
     varying: set[SSAValue] = set(block.args[shared:])
-    alloc, has_read = None, False
+    alloc, has_read, gates = None, False, 0.0
 
     def varies(value: SSAValue) -> bool:
         return names.get(value, value) in varying
@@ -110,15 +123,13 @@ def register_to_share(scope: Scope, item: FuncOp, count: int, shared: int) -> Op
             varying.update(arguments[op.name == Scf.FOR :])
             if op.regions or op.name in _READOUTS or any(map(varies, op.operands)):
                 varying.update(op.results)
-        has_read |= outer.name in _READOUTS
-    if (
-        not (alloc and has_read)
-        or alloc.operands
-        or {"backend", "passes"} & alloc.attributes.keys()
-    ):
+        has_read, gates = has_read or outer.name in _READOUTS, gates + _count_gates(outer)
+    if not (alloc and has_read) or alloc.operands or "passes" in alloc.attributes:
+        return None
+    if attribute(alloc, "backend", "statevector") not in ("statevector", "single"):
         return None
     qubits = attribute(alloc, "qubits")
-    is_small = qubits <= _MOST_QUBITS and count << qubits <= _MOST_AMPLITUDES
+    is_small = qubits <= _MOST_QUBITS and count * max(2**qubits, gates) <= _MOST_NUMBERS
     return alloc if is_small and attribute(alloc, "method") != "finite-diff" else None
 
 

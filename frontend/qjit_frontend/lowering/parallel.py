@@ -22,7 +22,7 @@ from qjit_runtime.threads import configured_threads
 
 _LEAST_COUNT = 4
 _MOST_QUBITS = 15
-_BITS_FOR_A_QUBIT = defaultdict(int, statevector=1, density=2, cones=1)
+_BITS_FOR_A_QUBIT = defaultdict(int, statevector=1, density=2, cones=1, single=1)
 _MOST_GRADIENT_BYTES = 2**26  # each item has its own gradient of what the items share
 
 

@@ -19,10 +19,13 @@ class Provider(NamedTuple):
     module: str
     """It has the `LIBRARY`."""
     prefix: str
+    exported_as: str | None = None
+    """The prefix that the library itself has, if another library has that too."""
 
 
 BACKENDS = {
     "statevector": Provider("qjit_runtime.backends.statevector", "qjit_sim_"),
+    "single": Provider("qjit_runtime.backends.single", "qjit_single_", "qjit_sim_"),
     "density": Provider("qjit_runtime.backends.density", "qjit_density_"),
     "cones": Provider("qjit_runtime.backends.cones", "qjit_cones_"),
     "stabiliser": Provider("qjit_runtime.backends.stabiliser", "qjit_stabiliser_"),

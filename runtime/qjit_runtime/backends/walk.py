@@ -9,7 +9,7 @@ from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
 from qjit_runtime.core.random import qjit_random_binomial, qjit_random_uniform
-from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_BRANCHES = 2**22
@@ -24,7 +24,7 @@ class Fork(Struct):
     weights: Ptr[float] = embedded(2)
     rarity: float  # in an exact average, the logarithm of the chance of its postselections
     scale: float  # for a channel: what normalises the state after it
-    snapshot: Ptr[float]  # the state before it, until its second outcome has its turn
+    snapshot: Ptr[Real]  # the state before it, until its second outcome has its turn
     zeros: int  # of that state
 
 

@@ -7,13 +7,26 @@ values their operators, `statements` translates control flow, `functions` has th
 
 from qjit_runtime.kernel.functions import attributes, export, extern, inline, kernel, variable
 from qjit_runtime.kernel.library import Library
-from qjit_runtime.kernel.types import NULL, Const, Ptr, Struct, Vec, embedded, f32, i32, u8, u16
+from qjit_runtime.kernel.types import (
+    NULL,
+    Const,
+    Ptr,
+    Real,
+    Struct,
+    Vec,
+    embedded,
+    f32,
+    i32,
+    u8,
+    u16,
+)
 
 __all__ = [
     "NULL",
     "Const",
     "Library",
     "Ptr",
+    "Real",
     "Struct",
     "Vec",
     "attributes",

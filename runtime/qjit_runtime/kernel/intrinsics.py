@@ -59,6 +59,9 @@ def table(items: Iterable[Any]) -> Any:
 
 def copy(target: Any, source: Any, count: Any) -> None:
     """Copies `count` of the target's elements. The two may overlap."""
+    elements = [types.element_of(target_of(pointer)) for pointer in (target, source)]
+    if all(map(types.holds_floats, elements)) and elements[0] != elements[1]:
+        raise KernelError("floats cannot be copied to another precision")
     size = convert(count * target_of(target).size, INT)
     intrinsic("llvm.memmove.p0.p0.i64", VOID, target, convert(source, ADDRESS), size, False)
 
@@ -82,19 +85,24 @@ def lanes() -> int:
     return current().lanes
 
 
+def is_single() -> bool:
+    """Whether its vectors, and `Real`s, have single precision."""
+    return current().is_single
+
+
 def splat(number: Any, width: int | None = None) -> Any:
     element = values.common_type(number)
     assert isinstance(element, types.Number)
-    return convert(number, Vector(element, width or lanes()))
+    return convert(number, types.vector_of(element, width or lanes()))
 
 
 def vector(items: Iterable[Any]) -> Any:
     items = list(items)
     element = values.common_type(*items)
     assert isinstance(element, types.Number)
-    result = Value(Vector(element, len(items)), "poison")
+    result = Value(type := types.vector_of(element, len(items)), "poison")
     for lane, item in enumerate(items):
-        inserted = f"insertelement {result}, {convert(item, element)}, i64 {lane}"
+        inserted = f"insertelement {result}, {convert(item, type.element)}, i64 {lane}"
         result = emit(result.ir_type, inserted)
     return result
 
@@ -135,6 +143,12 @@ def permute(source: Any, indices: Any) -> Any:
         operands = (emit(halves, f"bitcast {part} to {halves.ir}") for part in (source, pairs))
         picked = intrinsic("llvm.x86.avx2.permd", halves, *operands)
         return emit(type, f"bitcast {picked} to {type.ir}")
+    if type == Vector(types.SINGLE, 16) and "avx512f" in features:
+        return intrinsic(
+            "llvm.x86.avx512.permvar.sf.512", type, source, convert(indices, Vector(INT32, 16))
+        )
+    if type == Vector(types.SINGLE, 8) and "avx2" in features:
+        return intrinsic("llvm.x86.avx2.permps", type, source, convert(indices, Vector(INT32, 8)))
     if type.width == 2:
         return select(indices == 0, shuffle(source, [0, 0]), shuffle(source, [1, 1]))
     return vector(source[index] for index in indices)
@@ -190,7 +204,7 @@ def rotate_left(bits: Any, count: Any) -> Any:
 
 
 def is_float(number: Any) -> bool:
-    return types.element_of(as_value(number).ir_type) == FLOAT
+    return types.holds_floats(as_value(number).ir_type)
 
 
 def reinterpret(number: Any) -> Any:

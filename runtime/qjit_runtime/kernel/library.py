@@ -35,7 +35,8 @@ class Library:
 
     Other libraries' exports come from `needs`. Externs come from `bind`, or from the process where
     that gives None. `lanes` is the width of a `Vec`, by default the CPU's. `prepare` is given the
-    exports' addresses before anything else is, to fill in variables.
+    exports' addresses before anything else is, to fill in variables. If it `is_single`, vectors
+    and `Real`s have 32 bits.
     """
 
     def __init__(
@@ -45,15 +46,16 @@ class Library:
         bind: Callable[[str], int | None] = lambda name: None,
         lanes: int | None = None,
         prepare: Callable[[dict[str, int]], None] = lambda addresses: None,
+        is_single: bool = False,
     ) -> None:
-        self.prepare = prepare
+        self.prepare, self.is_single = prepare, is_single
         self.module, self.needs, self.bind, self._lanes = module, needs, bind, lanes
         self._addresses: dict[str, int] | None = None
         self._loaded: Any = None
 
     @property
     def lanes(self) -> int:
-        return self._lanes or host_lanes()
+        return self._lanes or host_lanes() * (1 + self.is_single)
 
     @property
     def addresses(self) -> dict[str, int]:
@@ -73,7 +75,7 @@ class Library:
         return contextvars.copy_context().run(self._translate)
 
     def _translate(self) -> Translation:
-        unit = Unit(self.lanes, self._owns)
+        unit = Unit(self.lanes, self._owns, self.is_single)
         CURRENT.set(unit)
         exports = {
             thing.name: thing
@@ -108,7 +110,9 @@ class Library:
         shared = [_RUNTIME / name for name in ("kernel", "llvm.py", "gates.py", "cliffords.py")]
         sources = map(source_digest, (source, *shared))
         needs = (library._key for library in self.needs)
-        return digest(self.module, str(self.lanes), llvm.fingerprint(), *sources, *needs)
+        return digest(
+            self.module, str((self.lanes, self.is_single)), llvm.fingerprint(), *sources, *needs
+        )
 
     def _build(self) -> bytes:
         text, imports, exports = self.translate()

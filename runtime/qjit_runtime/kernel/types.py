@@ -29,6 +29,7 @@ class Number:
 
 INT = Number("i64", 8)
 FLOAT = Number("double", 8)
+SINGLE = Number("float", 4)
 BOOL = Number("i1", 1, signed=False)
 BYTE = Number("i8", 1, signed=False)
 INT32 = Number("i32", 4)
@@ -79,6 +80,7 @@ class Record:
 
     declaration: type
     lanes: int
+    is_single: bool
 
     @property
     def ir(self) -> str:
@@ -163,6 +165,14 @@ u16 = Annotated[int, Number("i16", 2, signed=False)]
 u8 = Annotated[int, BYTE]
 f32 = Annotated[float, Number("float", 4)]
 
+if TYPE_CHECKING:
+    Real = float
+else:
+
+    class Real:
+        """A lane of a `Vec` in memory: a double, unless the library is of single precision."""
+
+
 _PLAIN: dict[Any, Type] = {
     int: INT,
     float: FLOAT,
@@ -185,7 +195,11 @@ def _is_struct(annotation: Any) -> bool:
 
 def stored(annotation: Any) -> Type:
     """The type of an array's elements: structs lie in the array itself."""
-    return Record(annotation, current().lanes) if _is_struct(annotation) else resolve(annotation)
+    return (
+        Record(annotation, current().lanes, current().is_single)
+        if _is_struct(annotation)
+        else resolve(annotation)
+    )
 
 
 def resolve(annotation: Any) -> Type:
@@ -202,7 +216,9 @@ def resolve(annotation: Any) -> Type:
     if origin in (UnionType, typing.Union):  # for the type checker's sake: the first decides
         return resolve(arguments[0])
     if annotation is Vec:
-        return Vector(FLOAT, current().lanes)
+        return vector_of(FLOAT, current().lanes)
+    if annotation is Real:
+        return vector_of(FLOAT, 1).element
     if _is_struct(annotation):
         return Pointer(stored(annotation))
     if annotation in _PLAIN:
@@ -221,5 +237,14 @@ def element_of(type: Type) -> Type:
     return type.element if isinstance(type, Vector) else type
 
 
+def vector_of(element: Number, width: int) -> Vector:
+    """In a library of single precision, that is what all vectors of floats compute in."""
+    return Vector(SINGLE if element.is_float and current().is_single else element, width)
+
+
 def shaped_like(type: Type, element: Number) -> Type:
-    return Vector(element, type.width) if isinstance(type, Vector) else element
+    return vector_of(element, type.width) if isinstance(type, Vector) else element
+
+
+def holds_floats(type: Type) -> bool:
+    return element_of(type) in (FLOAT, SINGLE)

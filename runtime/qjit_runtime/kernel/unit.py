@@ -64,8 +64,8 @@ class Body:
 class Unit:
     """One LLVM module. A function is translated once something refers to it."""
 
-    def __init__(self, lanes: int, owns: Callable[[str], bool]) -> None:
-        self.lanes = lanes
+    def __init__(self, lanes: int, owns: Callable[[str], bool], is_single: bool = False) -> None:
+        self.lanes, self.is_single = lanes, is_single
         self.owns = owns
         """Whether the exports of a Python module are defined here, or imported."""
         self.body = Body()

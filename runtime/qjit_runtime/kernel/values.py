@@ -15,6 +15,7 @@ from qjit_runtime.kernel.types import (
     BYTE,
     FLOAT,
     INT,
+    SINGLE,
     VOID,
     Number,
     Pointer,
@@ -85,7 +86,7 @@ class Value:
         return (self[lane] for lane in range(self.ir_type.width))
 
     def __neg__(self) -> "Value":
-        if element_of(self.ir_type) == FLOAT:
+        if types.holds_floats(self.ir_type):
             return emit(self.ir_type, f"fneg {self}")
         return arithmetic("sub", 0, self)
 
@@ -93,13 +94,15 @@ class Value:
         return arithmetic("xor", self, True if element_of(self.ir_type) == BOOL else -1)
 
     def __abs__(self) -> "Value":
-        if element_of(self.ir_type) == FLOAT:
+        if types.holds_floats(self.ir_type):
             return overloaded("fabs", self)
         return select(compare("lt", self, 0), -self, self)
 
     def __getitem__(self, index: Any) -> "Value":
         if isinstance(self.ir_type, Vector):
-            return emit(self.ir_type.element, f"extractelement {self}, {convert(index, INT)}")
+            return widen(
+                emit(self.ir_type.element, f"extractelement {self}, {convert(index, INT)}")
+            )
         return load(offset(self, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -133,7 +136,8 @@ def emit(type: Type, instruction: str) -> Value:
 
 def _literal(number: Any, type: Number) -> str:
     if type.is_float:
-        return "0x" + struct.pack(">d", float(number)).hex()
+        rounded = struct.unpack("f", struct.pack("f", number))[0] if type == SINGLE else number
+        return "0x" + struct.pack(">d", float(rounded)).hex()
     if type == BOOL:
         return "true" if number else "false"
     if not isinstance(number, numbers.Integral):
@@ -159,6 +163,10 @@ def as_value(thing: Any) -> Value:
     raise KernelError(f"{thing!r} has no run-time form")
 
 
+def _with_element(type: Type, element: Number) -> Type:
+    return Vector(element, type.width) if isinstance(type, Vector) else element
+
+
 def _convert_number(value: Value, target: Number) -> Value:
     source = element_of(value.ir_type)
     assert isinstance(source, Number)
@@ -172,7 +180,7 @@ def _convert_number(value: Value, target: Number) -> Value:
         instruction = "sext" if source.signed else "zext"
     else:
         instruction = "trunc"
-    type = types.shaped_like(value.ir_type, target)
+    type = _with_element(value.ir_type, target)
     return emit(type, f"{instruction} {value} to {type.ir}")
 
 
@@ -183,7 +191,7 @@ def is_address(type: Type) -> bool:
 def convert(thing: Any, type: Type, explicit: bool = False) -> Value:
     """Converts to `type`. What loses a fraction or changes a pointer's type must be explicit."""
     if isinstance(thing, numbers.Real):
-        if type in (INT, FLOAT) and not explicit:
+        if type in (INT, FLOAT, SINGLE) and not explicit:
             assert isinstance(type, Number)
             return Value(type, _literal(thing, type))
         if isinstance(type, Vector) and not explicit:
@@ -206,7 +214,7 @@ def convert(thing: Any, type: Type, explicit: bool = False) -> Value:
     old, new = element_of(source), element_of(type)
     if isinstance(old, Number) and isinstance(new, Number):
         loses = new == BOOL or (old.is_float and not new.is_float)
-        if types.shaped_like(source, new) == type and (explicit or not loses):
+        if _with_element(source, new) == type and (explicit or not loses):
             return truth(value) if new == BOOL else _convert_number(value, new)
     raise KernelError(f"expected {type}, not {source}")
 
@@ -221,7 +229,7 @@ def common_type(*things: Any) -> Type:
     if any(map(is_address, found)):
         return next((type for type in found if is_address(type) and type != ADDRESS), ADDRESS)
     elements = [element_of(type) for type in found]
-    element = FLOAT if FLOAT in elements else INT if INT in elements else BOOL
+    element = FLOAT if any(map(types.holds_floats, found)) else INT if INT in elements else BOOL
     widest = next((type for type in found if isinstance(type, Vector)), element)
     return types.shaped_like(widest, element)
 
@@ -243,7 +251,7 @@ def arithmetic(operator: str, left: Any, right: Any) -> Value:
         type = types.shaped_like(type, FLOAT)
     elif element_of(type) == BOOL and operator not in ("and", "or", "xor"):
         type = types.shaped_like(type, INT)
-    instruction = _ARITHMETIC[operator][element_of(type) == FLOAT]
+    instruction = _ARITHMETIC[operator][types.holds_floats(type)]
     if instruction is None:
         raise KernelError(f"'{operator}' needs integers")
     return emit(type, f"{instruction} {convert(left, type)}, {convert(right, type).ir}")
@@ -265,7 +273,7 @@ def compare(operator: str, left: Any, right: Any) -> Value:
     if element_of(type) == BOOL and operator not in ("eq", "ne"):
         type = types.shaped_like(type, INT)
     on_integers, on_floats, on_pointers = _COMPARISONS[operator]
-    if element_of(type) == FLOAT:
+    if types.holds_floats(type):
         test = f"fcmp {on_floats}"
     else:
         test = f"icmp {on_pointers if is_address(type) else on_integers}"
@@ -346,7 +354,7 @@ def suffix(type: Type) -> str:
     """How the name of an overloaded intrinsic spells a type."""
     if isinstance(type, Vector):
         return f"v{type.width}{suffix(type.element)}"
-    return "f64" if type == FLOAT else type.ir
+    return f"f{8 * type.size}" if types.holds_floats(type) else type.ir
 
 
 def overloaded(name: str, *arguments: Any) -> Any:

@@ -41,6 +41,7 @@ class Machine:
     wires: Wires | None
     comm: Sequence[int]
     rng: np.random.Generator
+    backend: str
 
     def listing(self, tape: QuantumScript) -> Listing:
         """Idle wires are left out, unless a result shows them."""
@@ -52,7 +53,7 @@ class Machine:
 
     def play(self, script: Script, out: Listing, recorded: bool = False) -> None:
         seed = int(self.rng.integers(2**63))
-        script.play("statevector", len(out.places), recorded, seed, self.comm)
+        script.play(self.backend, len(out.places), recorded, seed, self.comm)
 
 
 class _Readout(NamedTuple):

@@ -60,12 +60,21 @@ def _runs(circuit: Survey) -> float:
     return 2.0**14 if isinstance(shots, Tracer) else shots or math.inf
 
 
+def _is_single(circuit: Survey) -> bool:
+    """Differences, and the test of whether an outcome can occur, need double precision."""
+    return circuit.is_single and not (
+        circuit.measures or circuit.has_differences or circuit.is_split
+    )
+
+
 def _state_vector(circuit: Survey) -> float | str:
     if circuit.is_noisy:
         return "the circuit has noise"
     if circuit.qubits > _widest_exact(circuit) and not FORCED.get():
         return "the device truncates"
-    return (not circuit.is_split and _too_large(circuit.qubits)) or 2.0 ** min(circuit.qubits, 500)
+    return (
+        not circuit.is_split and _too_large(circuit.qubits - _is_single(circuit))
+    ) or 2.0 ** min(circuit.qubits, 500)
 
 
 def _density_matrix(circuit: Survey) -> float | str:
@@ -170,6 +179,8 @@ def _plainly(method: Method, circuit: Survey) -> Choice:
         and (circuit.is_noisy or circuit.measures)
     ):
         return Choice(method, "frames", method.value, {})
+    if method is Method.STATE_VECTOR and _is_single(circuit):
+        return Choice(method, "single", method.value, {})
     limits = dict(zip(("bond", "cutoff"), circuit.truncation, strict=True))
     return Choice(
         method, _BACKENDS.get(method), method.value, limits if method is Method.MPS else {}

@@ -16,7 +16,7 @@ from pennylane.measurements import Shots
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
-from qjit_frontend.compat.pennylane import is_applied, truncation_of
+from qjit_frontend.compat.pennylane import is_applied, is_single_precision, truncation_of
 from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.quantum.capture.recorder import Recorder, forget_cached_traces, on_top
 from qjit_frontend.quantum.capture.recording import Recording, record
@@ -256,6 +256,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         staging.is_folded,
         getattr(device, "split_over", None) is not None,
         _diff_method(qnode, shots, Method.STATE_VECTOR)[0] == "finite-diff",
+        is_single_precision(device),
         truncation_of(device),
         dict(specialisation().not_clifford).get(name),
     )

@@ -38,6 +38,7 @@ class Survey:
     is_split: bool
     has_differences: bool
     """Whether the user has asked for finite differences."""
+    is_single: bool
     truncation: tuple[int, float]
     not_clifford: str | None
     """What an earlier attempt at the stabiliser method has met."""

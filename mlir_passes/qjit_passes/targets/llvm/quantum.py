@@ -72,7 +72,7 @@ def _alloc(e: Emitter, op: Operation) -> Term:
         elif backend == "cones":
             inner = attribute(op, "inner", "statevector")
             chain, widest = (
-                new(inner) if inner == "mps" else None,
+                new(inner) if inner in ("mps", "single") and attribute(op, "widest", 1) else None,
                 attribute(op, "widest", attribute(op, "qubits")),
             )
             e.call("qjit_cones_set_up", "void", register, int(inner == "density"), chain, widest)

@@ -44,6 +44,7 @@ class Batch(Struct):
     active: Growing = embedded()  # where the parameters of each active call start
     calls: int
 
+    differs: Ptr[int]  # for each place in a row of parameters, whether the rows do
     states: State
     head: Readout = embedded()
     last: Readout
@@ -73,16 +74,32 @@ def _set_column(rows: Ptr[float], group: int, width: int, values: Vec) -> None:
         rows[(group * k.lanes() + lane) * width] = values[lane]
 
 
-@kernel
+@inline
+def find_shared(batch: Batch) -> None:
+    """An angle that all the circuits have needs its sine only once. That goes in `op.matrix`."""
+    rows, op = k.cast(Ptr[int], batch.parameters.memory), batch.first.head.next
+    batch.differs = batch.first.arena.zeros(int, batch.width)
+    differs, width = batch.differs, batch.width
+    for item in range(1, batch.count):
+        for i in range(width):
+            differs[i] |= rows[item * width + i] ^ rows[i]
+    while op:
+        if op.rotation:
+            op.matrix[0], op.matrix[1] = k.cos(op.angle), k.sin(op.angle)
+        op = op.next
+
+
+@inline
 def _turn(batch: Batch, group: int, op: Op, turn: Ptr[Vec]) -> None:
     if not op.rotation:
         turn[0], turn[1] = k.splat(0.0), k.splat(1.0)
-        return
-    angles = k.splat(op.angle) if op.slot == NO_SLOT else batch.parameter(group, op, 0)
-    turn[0], turn[1] = cos_sin(angles)
-    numbers = k.cast(Ptr[float], turn)
-    for lane in range(0 if k.sum_lanes(abs(angles)) < REDUCIBLE else k.lanes()):
-        numbers[lane], numbers[k.lanes() + lane] = k.cos(angles[lane]), k.sin(angles[lane])
+    elif op.slot == NO_SLOT or not batch.differs[op.slot * batch.copies]:
+        turn[0], turn[1] = k.splat(op.matrix[0]), k.splat(op.matrix[1])
+    else:
+        angles, numbers = batch.parameter(group, op, 0), k.cast(Ptr[float], turn)
+        turn[0], turn[1] = cos_sin(angles)
+        for lane in range(0 if k.sum_lanes(abs(angles)) < REDUCIBLE else k.lanes()):
+            numbers[lane], numbers[k.lanes() + lane] = k.cos(angles[lane]), k.sin(angles[lane])
 
 
 @kernel

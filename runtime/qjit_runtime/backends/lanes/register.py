@@ -158,6 +158,7 @@ def _add_readout(batch: Batch, words: Ptr[Word], outcomes: Ptr[int], size: int) 
         parameters = batch.parameters.reserve(batch.first.ctx, float, rows * batch.width)
         k.clear(parameters + batch.used, rows * batch.width - batch.used)
         batch.states = arena.take(float, 2 * rows * batch.copies * batch.amplitudes())
+        groups.find_shared(batch)
         _on_all_groups(batch, groups.run, batch.first.logged)
     readout = batch.readout.next = arena.zeros(Readout)[0]
     readout.words, readout.outcomes, readout.size, readout.previous = (

@@ -19,14 +19,18 @@ def _tile_bits() -> int:
     return min(max(kibibytes.bit_length() + 4, 13), 16)
 
 
-def _prepare(addresses: dict[str, int]) -> None:
-    ctypes.c_int64.from_address(addresses["qjit_sim_tile_bits"]).value = _tile_bits()
-    fill_record(addresses, "qjit_sim_")
+def library(lanes: int | None = None, is_single: bool = False) -> Library:
+    """The simulator for vectors of `lanes` numbers, by default the CPU's widest."""
 
+    def prepare(addresses: dict[str, int]) -> None:
+        ctypes.c_int64.from_address(addresses["qjit_sim_tile_bits"]).value = (
+            _tile_bits() + is_single
+        )
+        fill_record(addresses, "qjit_sim_")
 
-def library(lanes: int | None = None) -> Library:
-    """The simulator for vectors of `lanes` doubles, by default the CPU's widest."""
-    return Library(__name__, [core.LIBRARY, threads.LIBRARY], lanes=lanes, prepare=_prepare)
+    return Library(
+        __name__, [core.LIBRARY, threads.LIBRARY], lanes=lanes, prepare=prepare, is_single=is_single
+    )
 
 
 LIBRARY = library()

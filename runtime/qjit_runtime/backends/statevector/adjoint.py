@@ -28,14 +28,14 @@ from qjit_runtime.backends.statevector.steps import (
     small_window,
 )
 from qjit_runtime.backends.statevector.timeline import release, seek
-from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _SHORT_BATCH, _LONG_BATCH = 64, 4096
 
 
 @inline
-def _through_ops(step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
+def _through_ops(step: Step, sums: Ptr[Real], gradients: Ptr[float]) -> None:
     """The loss changes by <pairing, K> when exp(K) is put just after the op at hand."""
     for selector in range(selectors(step)):
         index, op, at = selected_index(step, selector), step.last, MATRIX_SIZE * selector
@@ -51,10 +51,10 @@ def _through_ops(step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
 
 
 @inline
-def _through_children(sim: Register, step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
+def _through_children(sim: Register, step: Step, sums: Ptr[Real], gradients: Ptr[float]) -> None:
     """A compound was built by a circuit on a small state, so this is that circuit's sweep."""
     mark = sim.arena.mark()
-    window = small_window(step, sim.arena.take(float, step.size), sums)
+    window = small_window(step, sim.arena.take(Real, step.size), sums)
     k.copy(window.ket, step.data, step.size)
     child, last = step.child, k.cast(Step, NULL)
     while child:
@@ -70,7 +70,7 @@ def _through_children(sim: Register, step: Step, sums: Ptr[float], gradients: Pt
 
 @attributes("noinline")
 @kernel
-def _distribute(sim: Register, step: Step, sums: Ptr[float], gradients: Ptr[float]) -> None:
+def _distribute(sim: Register, step: Step, sums: Ptr[Real], gradients: Ptr[float]) -> None:
     """Turns the cotangent of a step's data into derivatives."""
     if step.kind <= PHASE:
         _through_ops(step, sums, gradients)

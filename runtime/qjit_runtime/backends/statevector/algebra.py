@@ -8,7 +8,7 @@ by column, then its imaginary parts.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from qjit_runtime.kernel import Ptr
+from qjit_runtime.kernel import Ptr, Real
 from qjit_runtime.kernel import intrinsics as k
 
 Matrix = Any
@@ -76,11 +76,11 @@ def position(index: Any) -> Any:
     return 2 * index - (index & (k.lanes() - 1))
 
 
-def read(state: Ptr[float], index: int) -> Complex:
+def read(state: Ptr[Real], index: int) -> Complex:
     return Complex(state[position(index)], state[position(index) + k.lanes()])
 
 
-def write(state: Ptr[float], index: int, value: Complex) -> None:
+def write(state: Ptr[Real], index: int, value: Complex) -> None:
     state[position(index)], state[position(index) + k.lanes()] = value
 
 
@@ -89,11 +89,11 @@ def entry_of(array: Ptr[float], index: int) -> Complex:
     return Complex(array[2 * index], array[2 * index + 1])
 
 
-def load(address: Ptr[float]) -> Complex:
+def load(address: Ptr[Real]) -> Complex:
     return Complex(k.load_vector(address), k.load_vector(address + k.lanes()))
 
 
-def store(address: Ptr[float], value: Complex) -> None:
+def store(address: Ptr[Real], value: Complex) -> None:
     k.store_vector(address, value.re)
     if value.im is not ABSENT:
         k.store_vector(address + k.lanes(), value.im)
@@ -108,7 +108,7 @@ def sum_each(vectors: Sequence[Any]) -> Any:
     return vectors[0]
 
 
-def load_matrix(address: Ptr[float]) -> Matrix:
+def load_matrix(address: Ptr[Real]) -> Matrix:
     return k.load_vector(address, MATRIX_SIZE)
 
 

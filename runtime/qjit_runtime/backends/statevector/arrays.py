@@ -6,7 +6,7 @@ the step has a key: the array's row in its low half, and those other qubits in i
 """
 
 from qjit_runtime.backends.statevector import bits
-from qjit_runtime.backends.statevector.algebra import Complex, entry_of, read, write
+from qjit_runtime.backends.statevector.algebra import Complex, entry_of, lane_bits, read, write
 from qjit_runtime.backends.statevector.records import (
     DENSE,
     DIAGONAL,
@@ -16,7 +16,7 @@ from qjit_runtime.backends.statevector.records import (
     Register,
     Step,
 )
-from qjit_runtime.kernel import Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _HALF = 40
@@ -29,6 +29,8 @@ def hold_array(sim: Register, step: Step, array: Array, fewest: int = 2) -> None
     """Shapes a step, whose `mask` and `value` are its controls, to hold an array."""
     own = array.bits[array.count]
     span = own | (k.lanes() - 1) if array.shape == DIAGONAL else own
+    if max(k.popcount(span), fewest) > 2:  # a dense matrix has at least a vector of rows
+        fewest = max(fewest, lane_bits())
     while k.popcount(span) < fewest and array.shape != DIAGONAL:
         span |= span + 1
     images, rows = k.stack(int, 64), bits.subsets(span)
@@ -74,9 +76,7 @@ def copy_entries(step: Step, array: Array) -> None:
 
 @attributes("noinline")
 @kernel
-def add_cells(
-    step: Step, array: Array, cells: Ptr[float], entries: Ptr[float], sign: float
-) -> None:
+def add_cells(step: Step, array: Array, cells: Ptr[Real], entries: Ptr[float], sign: float) -> None:
     """The transpose of `copy_entries`, with this sign on the imaginary parts."""
     for cell in range(step.size // 2):
         entry, _ = _locate(step, array, cell)

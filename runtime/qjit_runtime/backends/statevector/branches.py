@@ -34,7 +34,7 @@ from qjit_runtime.backends.statevector.visits import observe
 from qjit_runtime.backends.walk import NEGLIGIBLE, Fork
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
-from qjit_runtime.kernel import NULL, Ptr, export, inline
+from qjit_runtime.kernel import NULL, Ptr, Real, export, inline
 from qjit_runtime.kernel import intrinsics as k
 
 _NEGLIGIBLE_MIXED = 1e-15  # rounding error in a density matrix
@@ -51,7 +51,7 @@ def _halves(sim: Register, qubit: int, copy: int) -> tuple[float, float]:
         return sums[0], sums[1]
     mark, copies = sim.arena.mark(), sim.copies
     step, steps = sim.new_step(PHASE), sim.arena.take(Ptr[Step])
-    step.z, step.size, step.sums = qubit, 2 * MATRIX_SIZE, sim.arena.zeros(float, 2 * MATRIX_SIZE)
+    step.z, step.size, step.sums = qubit, 2 * MATRIX_SIZE, sim.arena.zeros(Real, 2 * MATRIX_SIZE)
     put_step(steps, 0, step)
     sim.copies = 1
     execute(sim, steps, 1, sim.ket + copy * sim.stride, observe, OBSERVE, sim.zeros)

@@ -15,13 +15,13 @@ from qjit_runtime.backends.statevector.timeline import (
     state_bytes,
 )
 from qjit_runtime.core.context import process
-from qjit_runtime.kernel import Ptr, Struct, attributes, embedded, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 
 class _Saved(Struct):
     position: int  # among the register's steps
-    state: Ptr[float]
+    state: Ptr[Real]
 
 
 class Checkpoints(Struct):

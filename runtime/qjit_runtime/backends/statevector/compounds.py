@@ -22,7 +22,7 @@ from qjit_runtime.backends.statevector.records import (
     step_at,
 )
 from qjit_runtime.backends.statevector.steps import selected_index
-from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _FEWEST_QUBITS = 9
@@ -60,7 +60,7 @@ def _collapse(sim: Register, steps: Steps, count: int, cost: int) -> int:
             step.sibling, parent.child = parent.child, step
             if step != parent.sibling:
                 continue
-            step, parent.data = parent, sim.arena.take(float, parent.size)
+            step, parent.data = parent, sim.arena.take(Real, parent.size)
         kept -= 1
         put_step(steps, kept, step)
     k.copy(steps, steps + kept, count - kept)

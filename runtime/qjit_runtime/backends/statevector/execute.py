@@ -24,7 +24,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.schedule import Blocking, Pass, schedule
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel, variable
+from qjit_runtime.kernel import Ptr, Real, Struct, attributes, inline, kernel, variable
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.threads import qjit_parallel_for
 
@@ -33,10 +33,12 @@ EVOLVE, OBSERVE, SEED, REWIND = WRITES_KET, 0, WRITES_BRA, WRITES_KET | WRITES_B
 
 MOST_SLICES = 64
 _LARGE_BITS = 14
+_MIDDLING_BITS, _MANY_STEPS = 12, 24  # such a state is cut up only for so many
 _CHUNK_GROWTH = 3  # a chunk has so many more qubits than a tile
 # How many qubits a pass and a group may choose; their others are the lowest. Amplitudes that differ
 # in high qubits compete for the same few places in the cache.
 _CHUNK_CHOICE, _TILE_CHOICE = 7, 3
+_FIRST_LEVEL_SHRINK = 4  # the qubits by which a tile for the first-level cache is smaller
 _RUN_BITS = 7  # consecutive qubits that keep the prefetcher busy
 _MOST_SUMS = 2**20  # doubles, for all slices together
 _ROUND_BITS = 28  # Ctrl-C is heard after about 2 to this power updates of an amplitude
@@ -44,7 +46,7 @@ _CLEARED_AT_ONCE = 2**23  # doubles; their page faults can be slow
 
 tile_bits: Ptr[int] = variable("qjit_sim_tile_bits", int)
 
-Visit = Callable[[Step, Window, Ptr[float]], None]
+Visit = Callable[[Step, Window, Ptr[Real]], None]
 """Does a step's work on a window, and adds to the sums that it is given."""
 
 
@@ -61,7 +63,7 @@ class _Job(Struct):
     outside: int
     first_chunk: int
     slice_chunks: int
-    sums: Ptr[float]
+    sums: Ptr[Real]
     sums_size: int
 
 
@@ -102,7 +104,7 @@ def _run_pass(sim: Register, job: _Job) -> None:
     job.slice_chunks = max(min(chunks, affordable) // slices, 1)
 
     mark = sim.arena.mark()
-    job.sums = sim.arena.zeros(float, slices * job.sums_size)
+    job.sums = sim.arena.zeros(Real, slices * job.sums_size)
     for first_chunk in range(0, chunks, slices * job.slice_chunks):
         job.first_chunk = first_chunk
         qjit_parallel_for(_run_slice, k.cast(Ptr, job), slices)
@@ -118,7 +120,7 @@ def _run_pass(sim: Register, job: _Job) -> None:
 
 @attributes("noinline")
 @kernel
-def add_to(target: Ptr[float], source: Ptr[float], count: int) -> None:
+def add_to(target: Ptr[Real], source: Ptr[Real], count: int) -> None:
     for i in range(count):
         target[i] += source[i]
 
@@ -139,6 +141,8 @@ def _choose_sizes(sim: Register, access: int, chunks: Blocking, tiles: Blocking)
     both = int(access & WRITES_BRA != 0)
     size, least = tile_bits[0] - k.trailing_zeros(sim.copies) - both, fewest_qubits()
     chunks.size = max(min(size + _CHUNK_GROWTH, sim.bits - 2), least)
+    if chunks.size <= size:  # the chunk is in the second level, so its tiles are for the first
+        size -= _FIRST_LEVEL_SHRINK
     tiles.size = max(min(size, chunks.size), least)
     low = max(chunks.size - _CHUNK_CHOICE, min(_RUN_BITS, chunks.size - 4), lane_bits())
     chunks.qubits, chunks.always = sim.everything(), (1 << low) - 1
@@ -180,7 +184,7 @@ def is_large(sim: Register) -> bool:
 @attributes("noinline")
 @kernel
 def execute(
-    sim: Register, steps: Steps, count: int, ket: Ptr[float], visit: Visit, access: int, zeros: int
+    sim: Register, steps: Steps, count: int, ket: Ptr[Real], visit: Visit, access: int, zeros: int
 ) -> None:
     """Visits every step. `zeros` are the qubits that are 0 before the earliest of them."""
     if sim.partition:
@@ -190,7 +194,7 @@ def execute(
     whole.ket, whole.bra = ket, sim.bra if access & WRITES_BRA else ket
     whole.copies, whole.stride = sim.copies, sim.stride
     whole.frame, whole.inside, whole.base = sim.everything(), sim.everything(), 0
-    if is_large(sim):
+    if is_large(sim) or (sim.bits >= _MIDDLING_BITS and count >= _MANY_STEPS):
         _run_blocked(sim, steps, count, whole, visit, access, zeros)
         return
     _mark_idle(steps, count, access, zeros)
@@ -201,7 +205,7 @@ def execute(
 
 
 class _Clearing(Struct):
-    memory: Ptr[float]
+    memory: Ptr[Real]
     size: int
 
 
@@ -213,7 +217,7 @@ def _clear_slice(data: Ptr, number: int) -> None:
 
 @attributes("noinline")
 @kernel
-def clear(sim: Register, state: Ptr[float]) -> None:
+def clear(sim: Register, state: Ptr[Real]) -> None:
     size = sim.copies * sim.stride
     if not is_large(sim):
         k.clear(state, size)

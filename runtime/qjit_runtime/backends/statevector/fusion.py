@@ -27,7 +27,7 @@ from qjit_runtime.backends.statevector.records import (
     zeros_after,
 )
 from qjit_runtime.backends.statevector.steps import build, rotate_all
-from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 
@@ -176,7 +176,7 @@ def fuse(sim: Register) -> None:
         op = op.next
     _release(fuser, -1, -1)
     for i in range(fuser.count):
-        step_at(steps, i).data = sim.arena.take(float, step_at(steps, i).size)
+        step_at(steps, i).data = sim.arena.take(Real, step_at(steps, i).size)
     count = compound(sim, steps, fuser.count)
     for i in range(count):
         step = step_at(steps, i)

@@ -17,7 +17,7 @@ from qjit_runtime.backends.statevector.records import (
     Register,
 )
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.kernel import Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 # What to do with the array A:
@@ -51,7 +51,7 @@ def _cell(shape: int, width: int, entry: int, transposed: bool) -> tuple[int, in
 @attributes("noinline")
 @kernel
 def transform(
-    sim: Register, op: Op, action: int, ket: Ptr[float], bra: Ptr[float], zeros: int
+    sim: Register, op: Op, action: int, ket: Ptr[Real], bra: Ptr[Real], zeros: int
 ) -> None:
     if sim.partition:
         sim.partition.transform(sim.address(), op, action, ket, bra, zeros & ~IMAGINARY)

@@ -198,10 +198,13 @@ def _is_unitary(sim: Register, array: Array) -> bool:
 
 @inline
 def _check_norm(sim: Register, entries: Ptr[float], size: int, site: int) -> None:
-    squares = k.splat(0.0, 2)
+    real, imaginary = 0.0, 0.0
     for i in range(0, size, 2):
-        squares += k.load_vector(entries + i, 2) * k.load_vector(entries + i, 2)
-    total = k.sum_lanes(squares)
+        real, imaginary = (
+            real + entries[i] * entries[i],
+            imaginary + entries[i + 1] * entries[i + 1],
+        )
+    total = real + imaginary
     if not abs(k.sqrt(total) - 1) <= _NORM_TOLERANCE:
         message = "the state must be a vector of norm 1.0, but has norm {:.8g}"
         fail(sim.ctx, ValueError, site, message, k.sqrt(total))

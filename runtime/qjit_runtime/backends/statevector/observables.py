@@ -18,7 +18,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.shared_shots import estimate_words
 from qjit_runtime.backends.statistics import draw_frequencies
-from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 WORDS, PROBABILITIES, DENSITY_MATRIX, AMPLITUDES = range(4)
@@ -28,10 +28,10 @@ NORM = -1
 
 @attributes("noinline")
 @kernel
-def _sum_steps(sim: Register, measurement: Measurement, state: Ptr[float]) -> None:
+def _sum_steps(sim: Register, measurement: Measurement, state: Ptr[Real]) -> None:
     for i in range(measurement.length):
         step = step_at(measurement.steps, i)
-        step.sums = sim.arena.zeros(float, sim.copies * step.size)
+        step.sums = sim.arena.zeros(Real, sim.copies * step.size)
     execute(sim, measurement.steps, measurement.length, state, visits.observe, OBSERVE, 0)
 
 
@@ -60,7 +60,7 @@ def _read_density_matrix(sim: Register, measurement: Measurement, result: Jet) -
 
 
 @inline
-def amplitudes(sim: Register, state: Ptr[float], values: Ptr[float], seeds: bool) -> None:
+def amplitudes(sim: Register, state: Ptr[Real], values: Ptr[float], seeds: bool) -> None:
     """Copies a state to `values`, or adds their conjugates to it."""
     if sim.partition:
         sim.partition.amplitudes(sim.address(), state, values, seeds)
@@ -81,7 +81,7 @@ def amplitudes(sim: Register, state: Ptr[float], values: Ptr[float], seeds: bool
 
 @attributes("noinline")
 @kernel
-def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
+def evaluate(sim: Register, measurement: Measurement, state: Ptr[Real], result: Jet) -> None:
     """Writes a component of the result for each copy of the state."""
     mark, kind = sim.arena.mark(), measurement.kind
     if sim.mixture:
@@ -100,7 +100,7 @@ def evaluate(sim: Register, measurement: Measurement, state: Ptr[float], result:
 
 @inline
 def _of_mixture(
-    sim: Register, measurement: Measurement, state: Ptr[float], values: Ptr[float], seeds: bool
+    sim: Register, measurement: Measurement, state: Ptr[Real], values: Ptr[float], seeds: bool
 ) -> None:
     hooks, kind = sim.mixture, measurement.kind
     read = (
@@ -110,7 +110,7 @@ def _of_mixture(
 
 
 @inline
-def _evaluate_pure(sim: Register, measurement: Measurement, state: Ptr[float], result: Jet) -> None:
+def _evaluate_pure(sim: Register, measurement: Measurement, state: Ptr[Real], result: Jet) -> None:
     kind = measurement.kind
     for copy in range(sim.copies):
         if kind == AMPLITUDES:
@@ -155,7 +155,7 @@ def _seed_density_matrix(
         array.entries[2 * entry + 1] = given[2 * mirrored + 1] - given[2 * entry + 1]
     step, steps = sim.new_step(DENSE), sim.arena.take(Ptr[Step])
     hold_array(sim, step, array, fewest=3)  # quartets have no kernel that adds
-    step.data, step.tangent = sim.arena.take(float, step.size), part
+    step.data, step.tangent = sim.arena.take(Real, step.size), part
     copy_entries(step, array)
     put_step(steps, 0, step)
     execute(sim, steps, 1, sim.ket, visits.seed, SEED, 0)

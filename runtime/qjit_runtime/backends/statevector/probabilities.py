@@ -2,10 +2,10 @@
 
 from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import Complex, lane_bits, load, store
-from qjit_runtime.backends.statevector.execute import MOST_SLICES, add_to, is_large
+from qjit_runtime.backends.statevector.execute import MOST_SLICES, is_large
 from qjit_runtime.backends.statevector.records import Measurement, Register
 from qjit_runtime.core.interrupts import poll
-from qjit_runtime.kernel import Const, Ptr, Struct, attributes, inline, kernel
+from qjit_runtime.kernel import Const, Ptr, Real, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.threads import Task, qjit_parallel_for
 
@@ -18,8 +18,8 @@ class _Marginal(Struct):
     qubits `kept` have the same outcomes, and one slice takes them all.
     """
 
-    ket: Ptr[float]
-    bra: Ptr[float]
+    ket: Ptr[Real]
+    bra: Ptr[Real]
     values: Ptr[float]  # one for each outcome
     images: Ptr[int]  # each qubit's bit in an outcome
     outcomes: Ptr[int]  # of a tile's amplitudes
@@ -32,7 +32,7 @@ class _Marginal(Struct):
 
 @kernel
 def _marginal_slice(data: Ptr, number: int, seeds: Const[bool]) -> None:
-    job, tile = k.cast(_Marginal, data), k.stack(float, 1 << _TILE_BITS)
+    job, tile = k.cast(_Marginal, data), k.stack(Real, 1 << _TILE_BITS)
     size, summed = job.tile, job.summed
     for item in range(number * job.per_slice, (number + 1) * job.per_slice):
         base = bits.deposit(item, job.kept)
@@ -76,8 +76,8 @@ def run_slices(sim: Register, task: Task, job: Ptr, slices: int) -> None:
 def marginal(
     sim: Register,
     measurement: Measurement,
-    ket: Ptr[float],
-    bra: Ptr[float],
+    ket: Ptr[Real],
+    bra: Ptr[Real],
     values: Ptr[float],
     seeds: Const[bool],
 ) -> None:
@@ -114,5 +114,6 @@ def marginal(
     job.summed, job.per_slice = high & ~job.kept, bits.subsets(job.kept) // slices
     run_slices(sim, k.specialise(_marginal_slice, seeds=seeds), job, slices)
     for part in range(1 << extra if extra else 0):
-        add_to(values, job.values + (part << count), 1 << count)
+        for i in range(1 << count):
+            values[i] += job.values[(part << count) + i]
     sim.arena.release(mark)

@@ -10,7 +10,7 @@ from qjit_runtime.backends.interface import METHODS, SHAPES, Backend
 from qjit_runtime.backends.statevector.algebra import MATRIX_SIZE
 from qjit_runtime.backends.walk import Walk
 from qjit_runtime.core.context import Context
-from qjit_runtime.kernel import Ptr, Struct, embedded
+from qjit_runtime.kernel import Ptr, Real, Struct, embedded
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_QUBITS = 58
@@ -121,7 +121,7 @@ class Step(Struct):
     value: int
     form: int
     support: int  # every qubit that it involves
-    data: Ptr[float]
+    data: Ptr[Real]
     size: int  # doubles in `data`, and in each component of `sums`
     tangent: int
     active: bool
@@ -136,7 +136,7 @@ class Step(Struct):
     cost: int
     zeros: int  # qubits that are still exactly 0 before it, in the order of the log
     idle: int  # and those that it can therefore skip, in the order that is being run
-    sums: Ptr[float]  # a measurement's results, or the cotangent of `data`
+    sums: Ptr[Real]  # a measurement's results, or the cotangent of `data`
     offset: int  # of its sums among those of its pass
 
 
@@ -161,8 +161,8 @@ class Window(Struct):
     Their address is made of the qubits `frame`: in a whole state, all of them.
     """
 
-    ket: Ptr[float]
-    bra: Ptr[float]
+    ket: Ptr[Real]
+    bra: Ptr[Real]
     copies: int
     stride: int  # doubles from one component of a jet to the next
     frame: int
@@ -203,11 +203,11 @@ class Partition(Struct):
     Each takes the register first, and then the arguments of the function that it is named after.
     """
 
-    execute: Callable[[Ptr, Steps, int, Ptr[float], Ptr, int, int], None]
-    transform: Callable[[Ptr, Op, int, Ptr[float], Ptr[float], int], None]
-    marginal: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], Ptr[float], bool], None]
+    execute: Callable[[Ptr, Steps, int, Ptr[Real], Ptr, int, int], None]
+    transform: Callable[[Ptr, Op, int, Ptr[Real], Ptr[Real], int], None]
+    marginal: Callable[[Ptr, Measurement, Ptr[Real], Ptr[Real], Ptr[float], bool], None]
     draw_samples: Callable[[Ptr, int, Ptr[int], int, Ptr[int]], None]
-    amplitudes: Callable[[Ptr, Ptr[float], Ptr[float], bool], None]
+    amplitudes: Callable[[Ptr, Ptr[Real], Ptr[float], bool], None]
     close: Callable[[Ptr], None]
     on_any_rank: Callable[[Ptr, bool], bool]  # for a decision that all must take alike
     rank: int
@@ -221,9 +221,9 @@ class Mixture(Struct):
 
     mirror: Callable[[Ptr], None]
     """Turns the ops of the log into those on rows and columns."""
-    diagonal: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
-    words: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
-    reduced: Callable[[Ptr, Measurement, Ptr[float], Ptr[float], bool], None]
+    diagonal: Callable[[Ptr, Measurement, Ptr[Real], Ptr[float], bool], None]
+    words: Callable[[Ptr, Measurement, Ptr[Real], Ptr[float], bool], None]
+    reduced: Callable[[Ptr, Measurement, Ptr[Real], Ptr[float], bool], None]
 
 
 COLUMNS = 0x0555_5555_5555_5555
@@ -243,8 +243,8 @@ class Register(Struct):
     keeps_log: bool
     site: int
 
-    ket: Ptr[float]
-    bra: Ptr[float]  # the cotangent of the state, or a shifted circuit's state
+    ket: Ptr[Real]
+    bra: Ptr[Real]  # the cotangent of the state, or a shifted circuit's state
     copies: int
     stride: int
     partition: Partition  # null unless ranks share the state

@@ -14,11 +14,10 @@ from qjit_runtime.backends.statevector.timeline import (
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
 from qjit_runtime.core.context import Context, process
 from qjit_runtime.core.failure import fail
-from qjit_runtime.kernel import Ptr, attributes, export, extern, i32, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, attributes, export, extern, i32, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.kernel.functions import variable
 
-_AMPLITUDE_BYTES = 16
 _SMALL_BYTES = 2**24
 _PARKED_BYTES = 2**25
 
@@ -31,7 +30,7 @@ def getrlimit(resource: i32, limits: Ptr[int]) -> i32: ...  # type: ignore[empty
 
 @inline
 def _check_memory(ctx: Context, qubits: int, bits: int, states: int, site: int) -> None:
-    needed = _AMPLITUDE_BYTES * states * k.reinterpret(min(1023 + bits, 2047) << 52)
+    needed = 2 * k.sizeof(Real) * states * k.reinterpret(min(1023 + bits, 2047) << 52)
     if needed < _SMALL_BYTES:
         return
     available, limits = process[0].memory_limit, k.stack(int, 2)

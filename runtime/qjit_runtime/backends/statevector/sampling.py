@@ -10,7 +10,7 @@ from qjit_runtime.backends.statevector.records import Measurement, Register
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
 from qjit_runtime.core.random import qjit_random_uniform
-from qjit_runtime.kernel import Ptr, Struct, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, Struct, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.threads import qjit_parallel_for
 
@@ -20,7 +20,7 @@ _BATCH, _SHOTS_IN_A_SLICE, _SHOTS_IN_A_ROUND = 64, 2**12, 2**20
 
 
 class _Blocks(Struct):
-    ket: Ptr[float]
+    ket: Ptr[Real]
     totals: Ptr[float]
     size: int
     per_slice: int
@@ -37,7 +37,7 @@ def _sum_blocks(data: Ptr, number: int) -> None:
 
 
 class _Search(Struct):
-    ket: Ptr[float]
+    ket: Ptr[Real]
     measurement: Measurement
     totals: Ptr[float]
     blocks: int

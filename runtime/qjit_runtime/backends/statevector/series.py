@@ -19,7 +19,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.words import group_words
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
-from qjit_runtime.kernel import NULL, Ptr, Struct, attributes, embedded, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, Struct, attributes, embedded, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.threads import qjit_parallel_for
 
@@ -40,14 +40,14 @@ class _Series(Struct):
     radius: float
     length: int
     bessel: Ptr[float]
-    turned: Ptr[float]  # room for i times a state
+    turned: Ptr[Real]  # room for i times a state
 
 
 class _Update(Struct):
     """target = keep * target + (re + i im) * source"""
 
-    target: Ptr[float]
-    source: Ptr[float]
+    target: Ptr[Real]
+    source: Ptr[Real]
     keep: float
     re: float
     im: float
@@ -67,7 +67,7 @@ def _update_slice(data: Ptr, number: int) -> None:
 @attributes("noinline")
 @kernel
 def _update(
-    sim: Register, target: Ptr[float], keep: float, source: Ptr[float], re: float, im: float
+    sim: Register, target: Ptr[Real], keep: float, source: Ptr[Real], re: float, im: float
 ) -> None:
     job, slices = k.stack(_Update)[0], _SLICES if is_large(sim) and sim.bits > 8 else 1
     job.target, job.source, job.keep, job.re, job.im = target, source, keep, re, im
@@ -104,8 +104,8 @@ def _tabulate_bessel(series: _Series) -> None:
     series.length = min(length + extra, top)
 
 
-def _buffer(sim: Register) -> Ptr[float]:
-    return qjit_alloc(sim.ctx, k.sizeof(float) * sim.copies * sim.stride)
+def _buffer(sim: Register) -> Ptr[Real]:
+    return qjit_alloc(sim.ctx, k.sizeof(Real) * sim.copies * sim.stride)
 
 
 @inline
@@ -123,7 +123,7 @@ def _open(sim: Register, array: Array, sign: float) -> _Series:
 
 
 @inline
-def _visit(series: _Series, ket: Ptr[float], bra: Ptr[float], visit: Visit) -> None:
+def _visit(series: _Series, ket: Ptr[Real], bra: Ptr[Real], visit: Visit) -> None:
     sim, own = series.sim, series.sim.bra
     sim.bra = bra
     execute(sim, series.words.steps, series.words.length, ket, visit, SEED, 0)
@@ -133,7 +133,7 @@ def _visit(series: _Series, ket: Ptr[float], bra: Ptr[float], visit: Visit) -> N
 @attributes("noinline")
 @kernel
 def _add_words(
-    series: _Series, target: Ptr[float], source: Ptr[float], part: int, factor: float
+    series: _Series, target: Ptr[Real], source: Ptr[Real], part: int, factor: float
 ) -> None:
     """Adds the words times `source`, weighted by one `part` of the complex entries."""
     array = series.array
@@ -152,7 +152,7 @@ def _add_words(
 @attributes("noinline")
 @kernel
 def _add_product(
-    series: _Series, target: Ptr[float], source: Ptr[float], factor: float, is_adjoint: bool
+    series: _Series, target: Ptr[Real], source: Ptr[Real], factor: float, is_adjoint: bool
 ) -> None:
     factor *= series.array.scale / series.radius
     _add_words(series, target, source, 1, -series.sign * factor)
@@ -164,12 +164,12 @@ def _add_product(
 @attributes("noinline")
 @kernel
 def _add_overlaps(
-    series: _Series, bra: Ptr[float], ket: Ptr[float], slots: Ptr[float], factor: float
+    series: _Series, bra: Ptr[Real], ket: Ptr[Real], slots: Ptr[float], factor: float
 ) -> None:
     sim, mark = series.sim, series.sim.arena.mark()
     for i in range(series.words.length):
         step = step_at(series.words.steps, i)
-        step.sums = sim.arena.zeros(float, sim.copies * step.size)
+        step.sums = sim.arena.zeros(Real, sim.copies * step.size)
     _visit(series, ket, bra, visits.observe)
     for i in range(series.words.length):
         step = step_at(series.words.steps, i)
@@ -188,7 +188,7 @@ def _weight(n: int) -> float:
 
 
 @inline
-def _add_term(series: _Series, total: Ptr[float], term: Ptr[float], n: int, sign: float) -> None:
+def _add_term(series: _Series, total: Ptr[Real], term: Ptr[Real], n: int, sign: float) -> None:
     """With its coefficient, or for a `sign` of -1 with the conjugate of that."""
     value = series.bessel[n]
     _update(series.sim, total, 1.0, term, 0.0 if n & 1 else value, -sign * value if n & 1 else 0.0)
@@ -196,7 +196,7 @@ def _add_term(series: _Series, total: Ptr[float], term: Ptr[float], n: int, sign
 
 @attributes("noinline")
 @kernel
-def _recur(series: _Series, terms: Ptr[Ptr[float]], state: Ptr[float], sums: bool) -> None:
+def _recur(series: _Series, terms: Ptr[Ptr[Real]], state: Ptr[Real], sums: bool) -> None:
     """Leaves the last even and odd terms in new buffers. If it `sums`, that goes to `state`."""
     sim = series.sim
     terms[0], terms[1] = _buffer(sim), _buffer(sim)
@@ -211,7 +211,7 @@ def _recur(series: _Series, terms: Ptr[Ptr[float]], state: Ptr[float], sums: boo
 
 
 @inline
-def _close(series: _Series, *buffers: Ptr[float]) -> None:
+def _close(series: _Series, *buffers: Ptr[Real]) -> None:
     for memory in (*buffers, series.turned):
         if memory:
             qjit_free(series.sim.ctx, memory)
@@ -219,8 +219,8 @@ def _close(series: _Series, *buffers: Ptr[float]) -> None:
 
 @attributes("noinline")
 @kernel
-def apply(sim: Register, op: Op, state: Ptr[float], is_adjoint: bool) -> None:
-    mark, terms = sim.arena.mark(), k.stack(Ptr[float], 2)
+def apply(sim: Register, op: Op, state: Ptr[Real], is_adjoint: bool) -> None:
+    mark, terms = sim.arena.mark(), k.stack(Ptr[Real], 2)
     series = _open(sim, op.array, -op.array.sign() if is_adjoint else op.array.sign())
     _recur(series, terms, state, True)
     _close(series, terms[0], terms[1])
@@ -234,7 +234,7 @@ def rewind(sim: Register, op: Op) -> None:
     if op.slot == NO_SLOT:
         apply(sim, op, sim.bra, True)
         return
-    mark, terms, bars = sim.arena.mark(), k.stack(Ptr[float], 2), k.stack(Ptr[float], 2)
+    mark, terms, bars = sim.arena.mark(), k.stack(Ptr[Real], 2), k.stack(Ptr[Real], 2)
     series, slots = _open(sim, op.array, op.array.sign()), sim.gradients + op.slot
     _recur(series, terms, sim.ket, False)
     for parity in (0, 1):

@@ -16,7 +16,7 @@ from qjit_runtime.backends.statevector.records import (
 )
 from qjit_runtime.backends.statevector.sampling import draw_samples
 from qjit_runtime.backends.statistics import draw_frequencies, draw_mean, walsh_hadamard
-from qjit_runtime.kernel import Ptr, Struct, attributes, inline, kernel
+from qjit_runtime.kernel import Ptr, Real, Struct, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _ROOT_HALF = 0.5**0.5
@@ -33,7 +33,7 @@ class _Word(Struct):
 
 
 @kernel
-def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
+def _turn(sim: Register, state: Ptr[Real], x: int, z: int) -> None:
     """Exchanges Z with the letter on each of the qubits `x`. Doing so again undoes it."""
     mark = sim.arena.mark()
     steps, count, conjugated = sim.arena.take(Ptr[Step], 64), 0, 0
@@ -51,7 +51,7 @@ def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
             entries[2] = entries[4] = _ROOT_HALF
         array.conjugate = qubit[0] & conjugated != 0
         hold_array(sim, step, array)
-        step.data = sim.arena.take(float, step.size)
+        step.data = sim.arena.take(Real, step.size)
         copy_entries(step, array)
         put_step(steps, count, step)
         x, count = x & (x - 1), count + 1
@@ -62,7 +62,7 @@ def _turn(sim: Register, state: Ptr[float], x: int, z: int) -> None:
 
 @inline
 def _read_group(
-    sim: Register, group: _Word, state: Ptr[float], shots: int, norm: float, values: Ptr[float]
+    sim: Register, group: _Word, state: Ptr[Real], shots: int, norm: float, values: Ptr[float]
 ) -> None:
     """With the state in the group's basis."""
     mark, support, word = sim.arena.mark(), group.x | group.z, group.next
@@ -112,7 +112,7 @@ def _join(groups: Ptr[_Word], count: int, word: _Word) -> int:
 @attributes("noinline")
 @kernel
 def estimate_words(
-    sim: Register, measurement: Measurement, state: Ptr[float], norm: float, values: Ptr[float]
+    sim: Register, measurement: Measurement, state: Ptr[Real], norm: float, values: Ptr[float]
 ) -> None:
     """Replaces the words' exact `values`. The state is left as it was, to rounding."""
     size, shots, count = measurement.size, measurement.shots, 0

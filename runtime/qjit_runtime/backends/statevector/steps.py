@@ -24,7 +24,7 @@ from qjit_runtime.backends.statevector.records import (
     Step,
     Window,
 )
-from qjit_runtime.kernel import NULL, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 from qjit_runtime.kernel.trigonometry import REDUCIBLE, cos_sin
 
@@ -47,6 +47,12 @@ def rotate(op: Op) -> None:
 @inline
 def rotate_all(op: Op) -> None:
     """The same for a whole log. One by one, the sines take half of a small gate's time."""
+    if k.is_single():  # whose vectors would lose too much of a large angle
+        while op:
+            if op.rotation:
+                rotate(op)
+            op = op.next
+        return
     angles, sines = k.stack(float, _BATCH), k.stack(float, _BATCH)
     ops = k.stack(Ptr[Op], _BATCH)
     k.clear(angles, _BATCH)
@@ -107,7 +113,7 @@ def _multiply_ops(step: Step) -> None:
         k.store_vector(step.data + MATRIX_SIZE, total)
 
 
-def small_window(step: Step, ket: Ptr[float], bra: Ptr[float]) -> Window:
+def small_window(step: Step, ket: Ptr[Real], bra: Ptr[Real]) -> Window:
     """A compound's data as a state on which its children can run."""
     window = k.stack(Window)[0]
     window.ket, window.bra, window.copies, window.stride, window.base = ket, bra, 1, 0, 0
@@ -146,7 +152,7 @@ def inverted(sim: Register, step: Step) -> Step:
     copies = sim.arena.take(Step)
     copies[0] = step
     inverse = copies[0]
-    inverse.parent, inverse.data = step, sim.arena.take(float, step.size)
+    inverse.parent, inverse.data = step, sim.arena.take(Real, step.size)
     if step.kind <= PHASE:
         for at in (0, MATRIX_SIZE):
             k.store_vector(inverse.data + at, algebra.dagger(load_matrix(step.data + at)))
@@ -157,5 +163,5 @@ def inverted(sim: Register, step: Step) -> Step:
             value = read(step.data, (cell >> shift | cell << shift) & (cells - 1))
             write(inverse.data, cell, Complex(value.re, -value.im))
     if step.active:
-        inverse.sums = sim.arena.zeros(float, sim.copies * step.size)
+        inverse.sums = sim.arena.zeros(Real, sim.copies * step.size)
     return inverse

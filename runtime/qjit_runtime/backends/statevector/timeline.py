@@ -9,7 +9,7 @@ from qjit_runtime.backends.statevector.execute import EVOLVE, clear, execute
 from qjit_runtime.backends.statevector.fusion import fuse
 from qjit_runtime.backends.statevector.records import EXPONENT, IMAGINARY, LINEAR, Register, step_at
 from qjit_runtime.core.allocator import qjit_alloc, qjit_free
-from qjit_runtime.kernel import NULL, Ptr, attributes, export, inline, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, export, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 NOWHERE = -1
@@ -18,10 +18,10 @@ SPARE_BYTES = 2**28
 
 
 def state_bytes(sim: Register) -> int:
-    return k.sizeof(float) * sim.copies * sim.stride
+    return k.sizeof(Real) * sim.copies * sim.stride
 
 
-def new_state(sim: Register) -> Ptr[float]:
+def new_state(sim: Register) -> Ptr[Real]:
     return qjit_alloc(sim.ctx, state_bytes(sim))
 
 
@@ -43,7 +43,7 @@ def drop_states(sim: Register) -> None:
 
 @attributes("noinline")
 @kernel
-def replay(sim: Register, state: Ptr[float], start: int, stop: int) -> None:
+def replay(sim: Register, state: Ptr[Real], start: int, stop: int) -> None:
     steps = sim.steps()
     while start < stop:
         first, end = step_at(steps, start), start + 1

@@ -4,12 +4,12 @@ from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.kernels.dispatch import run_step
 from qjit_runtime.backends.statevector.kernels.place import ADD, APPLY, OVERLAP, REVERT
 from qjit_runtime.backends.statevector.records import PHASE, Step, Window
-from qjit_runtime.kernel import NULL, Ptr, attributes, kernel
+from qjit_runtime.kernel import NULL, Ptr, Real, attributes, kernel
 
 
 @attributes("noinline")
 @kernel
-def _add(step: Step, window: Window, source: Ptr[float], target: Ptr[float]) -> None:
+def _add(step: Step, window: Window, source: Ptr[Real], target: Ptr[Real]) -> None:
     for copy in range(window.copies):
         if copy & step.tangent == 0:
             into = target + (copy | step.tangent) * window.stride
@@ -17,7 +17,7 @@ def _add(step: Step, window: Window, source: Ptr[float], target: Ptr[float]) -> 
 
 
 @kernel
-def _act(step: Step, window: Window, state: Ptr[float]) -> None:
+def _act(step: Step, window: Window, state: Ptr[Real]) -> None:
     if step.tangent:
         _add(step, window, state, state)
         return
@@ -26,13 +26,13 @@ def _act(step: Step, window: Window, state: Ptr[float]) -> None:
 
 
 @kernel
-def evolve(step: Step, window: Window, sums: Ptr[float]) -> None:
+def evolve(step: Step, window: Window, sums: Ptr[Real]) -> None:
     _act(step, window, window.ket)
 
 
 @attributes("noinline")
 @kernel
-def observe(step: Step, window: Window, sums: Ptr[float]) -> None:
+def observe(step: Step, window: Window, sums: Ptr[Real]) -> None:
     for copy in range(window.copies):
         part = 0
         while True:
@@ -44,13 +44,13 @@ def observe(step: Step, window: Window, sums: Ptr[float]) -> None:
 
 
 @kernel
-def seed(step: Step, window: Window, sums: Ptr[float]) -> None:
+def seed(step: Step, window: Window, sums: Ptr[Real]) -> None:
     _add(step, window, window.ket, window.bra)
 
 
 @attributes("noinline")
 @kernel
-def rewind(inverse: Step, window: Window, sums: Ptr[float]) -> None:
+def rewind(inverse: Step, window: Window, sums: Ptr[Real]) -> None:
     """Takes both states back over a step, and sums its cotangent on the way.
 
     A lossy step cannot be undone, so it is given the ket as it was before.

@@ -5,6 +5,8 @@ lanes get the identity), as selectors, and as targets (a lane's partner is then 
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import xor
 from typing import Any, NamedTuple
 
 from qjit_runtime.backends.statevector import bits
@@ -13,6 +15,7 @@ from qjit_runtime.backends.statevector.algebra import (
     MATRIX_SIZE,
     Complex,
     dot,
+    lane_bits,
     lane_numbers,
     load,
     position,
@@ -21,7 +24,7 @@ from qjit_runtime.backends.statevector.algebra import (
 )
 from qjit_runtime.backends.statevector.kernels.place import ADD, APPLY, OVERLAP, REVERT, Place
 from qjit_runtime.backends.statevector.records import CROSS, GENERAL
-from qjit_runtime.kernel import Const, Ptr, attributes, kernel
+from qjit_runtime.kernel import Const, Ptr, Real, attributes, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 Grid = list[list[Complex]]
@@ -96,13 +99,13 @@ def _describe_lanes(scheme: Scheme, place: Place) -> _Lanes:
         changes += [change ^ x for change in changes]
     matched = (home ^ place.first) & (place.mask & low) == 0
     selected = home & place.z
-    odd = (selected ^ (selected >> 1) ^ (selected >> 2)) & 1 != 0
+    odd = reduce(xor, [selected >> bit for bit in range(lane_bits())]) & 1 != 0
     partners = [lanes ^ (change & low) for change in changes]
     flips = [2 * (changes[j & -len(roles)] & ~low) for j in scheme.inputs]
     return _Lanes(roles, matched, odd, partners, flips)
 
 
-def _coefficients(scheme: Scheme, lanes: _Lanes, data: Ptr[float], selector: int) -> Grid:
+def _coefficients(scheme: Scheme, lanes: _Lanes, data: Ptr[Real], selector: int) -> Grid:
     even, odd = data + MATRIX_SIZE * selector, data + MATRIX_SIZE * (selector ^ 1)
 
     def part(row: int, column: int, imaginary: int) -> Any:
@@ -116,7 +119,7 @@ def _coefficients(scheme: Scheme, lanes: _Lanes, data: Ptr[float], selector: int
     return scheme.grid(part)
 
 
-def _fetch(scheme: Scheme, lanes: _Lanes, state: Ptr[float], at: int) -> list[Complex]:
+def _fetch(scheme: Scheme, lanes: _Lanes, state: Ptr[Real], at: int) -> list[Complex]:
     vectors = [load(state + (at ^ lanes.flips[j])) for j in scheme.inputs]
     if scheme.form == ALL_REAL:
         vectors = [Complex(vector.re) for vector in vectors]
@@ -127,7 +130,7 @@ def _fetch(scheme: Scheme, lanes: _Lanes, state: Ptr[float], at: int) -> list[Co
 
 
 def _multiply(
-    scheme: Scheme, lanes: _Lanes, matrix: Grid, inputs: list[Complex], state: Ptr[float], at: int
+    scheme: Scheme, lanes: _Lanes, matrix: Grid, inputs: list[Complex], state: Ptr[Real], at: int
 ) -> list[Complex]:
     """Stores the product, and gives it in the shape that `_fetch` would."""
     rows = {}
@@ -174,7 +177,7 @@ def _visit(
     return _accumulate(scheme, totals, bras, kets)
 
 
-def _add_sums(scheme: Scheme, lanes: _Lanes, totals: Grid, chosen: Any, sums: Ptr[float]) -> None:
+def _add_sums(scheme: Scheme, lanes: _Lanes, totals: Grid, chosen: Any, sums: Ptr[Real]) -> None:
     """Sums the chosen lanes into the entries that they stand for."""
     size = 32 if scheme.targets == 2 else MATRIX_SIZE
     vectors = [k.splat(0.0)] * size
@@ -185,13 +188,15 @@ def _add_sums(scheme: Scheme, lanes: _Lanes, totals: Grid, chosen: Any, sums: Pt
                     if part is not ABSENT:
                         at = scheme.offset(j ^ role, column ^ role, imaginary)
                         vectors[at] = k.select(chosen & lanes.roles[role], part, 0.0)
-    for at in range(0, size, k.lanes()):
-        k.store_vector(sums + at, k.load_vector(sums + at) + sum_each(vectors[at : at + k.lanes()]))
+    width = min(size, k.lanes())
+    for at in range(0, size, width):
+        total = sum_each(vectors[at : at + width] * (k.lanes() // width))
+        k.store_vector(sums + at, k.load_vector(sums + at, width) + k.shuffle(total, range(width)))
 
 
 @attributes("noinline")
 @kernel
-def block(place: Place, data: Ptr[float], scheme: Const[Scheme]) -> None:
+def block(place: Place, data: Ptr[Real], scheme: Const[Scheme]) -> None:
     lanes, low, states = _describe_lanes(scheme, place), k.lanes() - 1, (place.ket, place.bra)
     z = 0 if scheme.targets == 2 else 2 * (place.z & ~low)
     first, free = 2 * (place.first & ~low), 2 * (place.free & ~low)

@@ -20,7 +20,7 @@ from qjit_runtime.backends.statevector.records import (
     Step,
     Window,
 )
-from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import Const, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 
@@ -53,7 +53,7 @@ def _run_wide(step: Step, window: Window, place: Place, mode: int) -> None:
 @attributes("noinline")
 @kernel
 def run_step(
-    step: Step, window: Window, ket: Ptr[float], bra: Ptr[float], sums: Ptr[float], mode: Const[int]
+    step: Step, window: Window, ket: Ptr[Real], bra: Ptr[Real], sums: Ptr[Real], mode: Const[int]
 ) -> None:
     mask, frame = step.mask | step.idle, window.frame
     if ((window.base ^ step.value) & mask & ~window.inside) | (step.value & step.idle):

@@ -10,7 +10,7 @@ from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import Complex, lane_bits, lane_numbers, load, store
 from qjit_runtime.backends.statevector.kernels.place import OVERLAP, Place
 from qjit_runtime.backends.statevector.records import CROSS, Step, Window
-from qjit_runtime.kernel import Const, Ptr, Struct, Vec, attributes, embedded, kernel
+from qjit_runtime.kernel import Const, Ptr, Real, Struct, Vec, attributes, embedded, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _BUNCH_BITS = 3
@@ -42,7 +42,7 @@ def _lane_signs(z: int) -> Any:
     return k.load_vector(signs + k.lanes() * (z & (k.lanes() - 1)))
 
 
-def _swapped(address: Ptr[float], swap: int) -> Complex:
+def _swapped(address: Ptr[Real], swap: int) -> Complex:
     return Complex(k.load_vector(address + swap), k.load_vector(address + (k.lanes() - swap)))
 
 
@@ -64,17 +64,17 @@ class _Pairing(NamedTuple):
     swap: int
     turn: float
 
-    def overlap(self, bra: Ptr[float], ket: Ptr[float], at: int) -> Any:
+    def overlap(self, bra: Ptr[Real], ket: Ptr[Real], at: int) -> Any:
         left, right = load(bra + (at ^ self.flip)), _swapped(ket + at, self.swap)
         left = left.permuted(self.partners)
         return left.re * right.re * self.turn + left.im * right.im
 
-    def push(self, bra: Ptr[float], ket: Ptr[float], at: int, weight: Any) -> None:
+    def push(self, bra: Ptr[Real], ket: Ptr[Real], at: int, weight: Any) -> None:
         value, old = _swapped(ket + at, self.swap), load(bra + (at ^ self.flip))
         change = Complex(value.re * weight, value.im * weight).permuted(self.partners)
         store(bra + (at ^ self.flip), Complex(old.re + change.re * self.turn, old.im + change.im))
 
-    def pull(self, bra: Ptr[float], ket: Ptr[float], at: int, weight: Any) -> None:
+    def pull(self, bra: Ptr[Real], ket: Ptr[Real], at: int, weight: Any) -> None:
         """The conjugate transpose of `push`."""
         value = _swapped(ket + (at ^ self.flip), self.swap).permuted(self.partners)
         old = load(bra + at)

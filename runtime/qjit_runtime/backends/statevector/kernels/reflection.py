@@ -3,7 +3,7 @@
 from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import lane_bits, lane_numbers
 from qjit_runtime.backends.statevector.records import Op
-from qjit_runtime.kernel import Ptr, attributes, kernel
+from qjit_runtime.kernel import Ptr, Real, attributes, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 _SUMS = 4
@@ -11,7 +11,7 @@ _SUMS = 4
 
 @attributes("noinline")
 @kernel
-def reflect(op: Op, part: Ptr[float], others: int) -> None:
+def reflect(op: Op, part: Ptr[Real], others: int) -> None:
     """On the real or the imaginary `part` of a state, for each value of the `others` qubits."""
     low, lanes = k.lanes() - 1, lane_numbers()
     inner, outer, scale = 2 * (op.x & ~low), 2 * (others & ~low), 2 / bits.subsets(op.x)

@@ -3,7 +3,7 @@
 from qjit_runtime.backends.statevector import bits
 from qjit_runtime.backends.statevector.algebra import Complex, load, position, store
 from qjit_runtime.backends.statevector.kernels.place import ADD, APPLY, OVERLAP, Place
-from qjit_runtime.kernel import Const, Ptr, attributes, inline, kernel
+from qjit_runtime.kernel import Const, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_DENSE_QUBITS = 14
@@ -11,7 +11,7 @@ MOST_DENSE_QUBITS = 14
 
 @attributes("noinline")
 @kernel
-def table(place: Place, data: Ptr[float], outer: int, mode: Const[int]) -> None:
+def table(place: Place, data: Ptr[Real], outer: int, mode: Const[int]) -> None:
     """The address's bits `z` are the low bits of the table's index, and `outer` has the rest."""
     low, ket, bra = k.lanes() - 1, place.ket, place.bra
     entries = (data if mode == APPLY else place.sums) + 2 * outer
@@ -29,12 +29,12 @@ def table(place: Place, data: Ptr[float], outer: int, mode: Const[int]) -> None:
             break
 
 
-def _scalar(address: Ptr[float]) -> Complex:
+def _scalar(address: Ptr[Real]) -> Complex:
     return Complex(address[0], address[k.lanes()])
 
 
 @inline
-def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, mode: int) -> None:
+def _exchange(state: Ptr[Real], x: int, column: Ptr[Real], rows: int, mode: int) -> None:
     """Copies between the amplitudes that differ in the bits `x` and a contiguous column."""
     at = 0
     for start in range(0, 2 * rows, 2 * k.lanes()):
@@ -47,7 +47,7 @@ def _exchange(state: Ptr[float], x: int, column: Ptr[float], rows: int, mode: in
 
 
 @inline
-def _multiply(ket: Ptr[float], x: int, matrix: Ptr[float], column: Ptr[float], rows: int) -> None:
+def _multiply(ket: Ptr[Real], x: int, matrix: Ptr[Real], column: Ptr[Real], rows: int) -> None:
     for start in range(0, 2 * rows, 2 * k.lanes()):
         totals, entry, at = [Complex(k.splat(0.0), k.splat(0.0))] * 4, matrix + start, 0
         for _ in range(0, rows, len(totals)):
@@ -59,7 +59,7 @@ def _multiply(ket: Ptr[float], x: int, matrix: Ptr[float], column: Ptr[float], r
 
 
 @inline
-def _add_outer(ket: Ptr[float], x: int, sums: Ptr[float], column: Ptr[float], rows: int) -> None:
+def _add_outer(ket: Ptr[Real], x: int, sums: Ptr[Real], column: Ptr[Real], rows: int) -> None:
     at = 0
     for _ in range(rows):
         amplitude = _scalar(ket + at)
@@ -70,9 +70,9 @@ def _add_outer(ket: Ptr[float], x: int, sums: Ptr[float], column: Ptr[float], ro
 
 @attributes("noinline")
 @kernel
-def dense(place: Place, data: Ptr[float], mode: Const[int]) -> None:
+def dense(place: Place, data: Ptr[Real], mode: Const[int]) -> None:
     """Vectorised over the matrix's rows, so it does not matter where the qubits are."""
-    column = k.stack(float, 2 << MOST_DENSE_QUBITS)
+    column = k.stack(Real, 2 << MOST_DENSE_QUBITS)
     rows, x = bits.subsets(place.x[0]), position(place.x[0])
     first, free, subset = position(place.first), position(place.free), 0
     while True:
