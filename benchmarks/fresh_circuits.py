@@ -21,12 +21,17 @@ def random_circuit(angles, seed):
     return qml.expval(qml.Z(0) @ qml.Z(qubits - 1))
 
 
-def scan(gradient, qubits, count):
-    angles = qml.numpy.array(np.random.default_rng(0).uniform(0, 6, (LAYERS, qubits)))
-    gradient(angles, count)
-    start = time.perf_counter()
-    found = [gradient(angles, seed) for seed in range(count)]
-    return 1e3 * (time.perf_counter() - start) / count, np.array(found)
+def scan(gradients, qubits, count):
+    """The median time of each, taking turns."""
+    angles, rows = qml.numpy.array(np.random.default_rng(0).uniform(0, 6, (LAYERS, qubits))), []
+    for seed in range(count):
+        found, clock = [], [time.perf_counter()]
+        for gradient in gradients:
+            found.append(gradient(angles, seed))
+            clock.append(time.perf_counter())
+        assert np.allclose(found, found[0])
+        rows.append(np.diff(clock))
+    return np.median(rows, axis=0)
 
 
 def main():
@@ -36,10 +41,11 @@ def main():
             qml.QNode(random_circuit, qml.device(name, wires=qubits), diff_method="adjoint")
             for name in ("lightning.qubit", "qjit.qubit")
         )
-        compiled = qjit.qjit(lambda x, seed, f=ours: qjit.grad(lambda x: f(x, seed))(x), static_argnums=1)
-        rows = [scan(f, qubits, count) for f in (qml.grad(lightning), qml.grad(ours), compiled)]
-        assert all(np.allclose(found, rows[0][1]) for _, found in rows)
-        print(f"{qubits:6}", *(f"{taken:9.2f}" for taken, _ in rows), flush=True)
+        compiled = qjit.qjit(
+            lambda x, seed, f=ours: qjit.grad(lambda x: f(x, seed))(x), static_argnums=1
+        )
+        times = scan([qml.grad(lightning), qml.grad(ours), compiled], qubits, count)
+        print(f"{qubits:6}", *(f"{1e3 * taken:9.2f}" for taken in times), flush=True)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Each benchmark, and the option that it is passed.
+# Each benchmark, and the options that it is passed.
 BENCHMARKS = {
     "compare": "peer",
-    "simulators": "others",
+    "field": "peer others",
+    "fresh_circuits": None,
     "scaling": None,
     "latency": None,
     "classical": None,
@@ -28,15 +29,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
     parser.add_argument("--peer", help="an interpreter that has pennylane-catalyst")
-    parser.add_argument("--others", help="an interpreter that has qulacs and qsimcirq")
+    parser.add_argument(
+        "--others", help="an interpreter that has qulacs, qsimcirq, qiskit-aer and stim"
+    )
     options = vars(parser.parse_args())
     if unknown := set(options["names"]) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")
     failed = False
     for name in options["names"] or BENCHMARKS:
         print(f"\n== {name}", flush=True)
-        option = BENCHMARKS[name]
-        passed = [f"--{option}", options[option]] if options.get(option) else []
+        wanted = (BENCHMARKS[name] or "").split()
+        passed = [x for key in wanted if options[key] for x in (f"--{key}", options[key])]
         script = Path(__file__).with_name(f"{name}.py")
         failed |= subprocess.run([sys.executable, script, *passed], check=False).returncode != 0
     return int(failed)

@@ -28,7 +28,7 @@ CHAINS = 12  # enough independent sums to hide the latency of a multiply-add
 DENSE_QUBITS, DENSE_ROUNDS = 14, 40
 
 
-def seconds(function, *arguments, **options):
+def seconds(function, /, *arguments, **options):
     jax.block_until_ready(function(*arguments))
     return timing.median_call(lambda: jax.block_until_ready(function(*arguments)), **options)
 
@@ -82,6 +82,58 @@ def measure_dense(width):
     timing.report(gate=gate, peak=peak, rate=products * 2 ** (width + n) / gate)
 
 
+def measure_precisions(qubits):
+    """The times of a value and a gradient in double precision, over those in single."""
+    figures = []
+    for dtype in (np.complex128, np.complex64):
+        circuit, (weights,) = workloads.layered_circuit(qjit, qubits, LAYERS, "adjoint")
+        circuit.device = qml.device("lightning.qubit", wires=qubits, c_dtype=dtype)
+        figures.append([seconds(qjit.qjit(f), weights) for f in (circuit, qjit.grad(circuit))])
+    timing.report(gains=np.divide(*figures).tolist())
+
+
+def measure_bandwidth(qubits):
+    """Kernels that do little with each amplitude of a large state, against NumPy's `*=`."""
+    array, every = np.ones(2 ** (qubits + 1)), range(qubits)
+    peak = 2 * array.nbytes / seconds(np.multiply, array, -1.0, array)
+
+    def reflections(count, between=lambda: None):
+        for _ in range(count):
+            qml.GroverOperator(every)
+            between()
+        return qml.probs(0)
+
+    def cost(ending):
+        @qjit.qjit(method="state_vector")
+        @workloads.qnode(qubits)
+        def circuit(count):
+            for wire in every:
+                qml.RX(0.3, wire)
+            return ending(count)
+
+        few, many = (seconds(qjit.qjit(circuit, static_argnums=0), n, seconds=0) for n in (1, 9))
+        return (many - few) / 8
+
+    alone, phases = cost(reflections), np.exp(1j * np.arange(8))
+    times = {  # with how often each reads or writes the state
+        "reflection": (3, alone),
+        "pair": (2, cost(lambda n: reflections(n, lambda: qml.Rot(1, 2, 3, 5))) - alone),
+        "phase": (2, cost(lambda n: reflections(n, lambda: qml.MultiRZ(1, [2, 5, 9]))) - alone),
+        "table": (
+            2,
+            cost(lambda n: reflections(n, lambda: qml.DiagonalQubitUnitary(phases, [2, 5, 9])))
+            - alone,
+        ),
+        "probs": (1, cost(lambda n: [qml.probs(i) for i in range(n)])),
+        "paulis": (
+            1,
+            cost(lambda n: [qml.expval(qml.prod(*map(qml.X, range(i, i + 16)))) for i in range(n)]),
+        ),
+    }
+    shares = {name: count * array.nbytes / taken / peak for name, (count, taken) in times.items()}
+    timing.report(peak=peak, shares=shares)
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -91,7 +143,7 @@ def main():
     options = parser.parse_args()
     if options.measure:
         kind, number = options.measure
-        {"layers": measure_layers, "dense": measure_dense}[kind](int(number))
+        globals()[f"measure_{kind}"](int(number))
         return
     print(f"{'qubits':>6}{'forward ms':>14}{'states':>8}{'gradient ms':>14}{'states':>8}")
     for qubits in options.qubits:
@@ -105,12 +157,17 @@ def main():
             for call, states in figures
         ]
         print(f"{qubits:6}{''.join(cells)}", flush=True)
-    for width in (1, 2, 4):
+    for width in (1, 2, 3, 4):
         run = timing.in_process(sys.executable, __file__, "dense", width, QJIT_NUM_THREADS="1")
         print(
             f"dense gate on {width} of {DENSE_QUBITS} qubits: {run['gate'] * 1e6:.2f} us, "
             f"{run['rate'] / run['peak']:.0%} of a core's {run['peak'] / 1e9:.0f} G multiply-adds/s"
         )
+    run = timing.in_process(sys.executable, __file__, "bandwidth", 24, QJIT_NUM_THREADS="1")
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in run["shares"].items())
+    print(f"of a core's {run['peak'] / 1e9:.0f} GB/s: {shares}")
+    value, gradient = timing.in_process(sys.executable, __file__, "precisions", 24)["gains"]
+    print(f"single precision on 24 qubits: {value:.2f}x, and {gradient:.2f}x for the gradient")
 
 
 if __name__ == "__main__":

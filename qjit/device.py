@@ -39,16 +39,18 @@ from qjit_frontend.tracing.source import current_line, with_line
 from qjit_frontend.tracing.state import setting
 
 _ADJOINT = ("adjoint", "best")
+_MOST_QUBITS_WITH_EARLY_GRADIENT = 14
 
 
 @qml.transform
 def _for_adjoint(tape: QuantumScript) -> Any:
     operations: list[Any] = []
-    used: set[Any] = set()
     with qml.QueuingManager.stop_recording():
-        for op in tape.operations:
-            operations += with_own_parameters(op, used.isdisjoint(op.wires))
-            used.update(op.wires)
+        for i, op in enumerate(tape.operations):
+            is_first = isinstance(op, qml.StatePrep) and not any(
+                wire in earlier.wires for earlier in tape.operations[:i] for wire in op.wires
+            )
+            operations += with_own_parameters(op, is_first)
     is_same = len(operations) == len(tape.operations) and all(
         map(operator.is_, operations, tape.operations)
     )
@@ -128,7 +130,15 @@ class QjitQubit(Device):
         config = config or ExecutionConfig()
         if self.supports_derivatives(config, circuit):
             config = replace(config, gradient_method="adjoint", use_device_gradient=True)
-        return replace(config, grad_on_execution=False)
+        # Then PennyLane's own work on the tape is most of the time, and it should do that once.
+        is_cheap = (
+            config.use_device_gradient
+            and config.grad_on_execution is not False
+            and circuit is not None
+            and len(circuit.wires) <= _MOST_QUBITS_WITH_EARLY_GRADIENT
+            and all(type(m) is ExpectationMP for m in circuit.measurements)
+        )
+        return replace(config, grad_on_execution=bool(is_cheap))
 
     def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
         pipeline = qml.CompilePipeline()
@@ -179,12 +189,21 @@ class QjitQubit(Device):
         with _in_python():
             return tuple(self._result(tape, execution_config) for tape in circuits)
 
+    def _with_derivatives(self, circuits: Sequence[QuantumScript]) -> tuple[Any, Any]:
+        with _in_python(), setting(TARGET, Target(is_split=bool(self.split_over))):
+            found = [running.derivatives(self._machine(), tape) for tape in circuits]
+        results = tuple(_squeezed([*map(np.asarray, values)]) for values, _ in found)
+        return results, tuple(_squeezed([*map(_squeezed, rows)]) for _, rows in found)
+
     def compute_derivatives(
         self, circuits: Sequence[QuantumScript], execution_config: Any = None
     ) -> Any:
-        with _in_python(), setting(TARGET, Target(is_split=bool(self.split_over))):
-            found = [running.derivatives(self._machine(), tape) for tape in circuits]
-        return tuple(_squeezed([*map(_squeezed, rows)]) for rows in found)
+        return self._with_derivatives(circuits)[1]
+
+    def execute_and_compute_derivatives(
+        self, circuits: Sequence[QuantumScript], execution_config: Any = None
+    ) -> Any:
+        return self._with_derivatives(circuits)
 
 
 @contextmanager

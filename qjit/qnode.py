@@ -49,7 +49,8 @@ class CompiledQNode(QJIT, qml.QNode):
 
     def __setattr__(self, name: str, value: Any) -> None:
         qnode: Any = vars(self).get("original_function")
-        if name.startswith("__") or not hasattr(qnode, name) or name in vars(self):
+        is_own = name in vars(self) or (isinstance(qnode, QJIT) and name in vars(qnode))
+        if is_own or name.startswith("__") or not hasattr(qnode, name):
             object.__setattr__(self, name, value)
             return
         setattr(changed := copy.copy(qnode), name, value)

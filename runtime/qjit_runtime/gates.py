@@ -121,7 +121,7 @@ class GateKind(NamedTuple):
 
     @property
     def has_word(self) -> bool:
-        return any(row.placement == BY_HEADER for row in self.factors)
+        return bool(self.factors) and self.factors[0].placement == BY_HEADER
 
 
 def _reflection(wires: int | None, rows: list[Row], openqasm: str = "", **more: Any) -> GateKind:

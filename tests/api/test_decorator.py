@@ -11,6 +11,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pennylane as qml
 import pytest
 
 import qjit
@@ -243,3 +244,13 @@ def test_verbose_and_instrumentation_report_each_stage(tmp_path, capsys):
     for report in (log.getvalue(), capsys.readouterr().err, file.read_text()):
         assert report.count("walltime") == report.count("programsize") == 9
         assert "bufferize" in report and "programsize: 0" not in report
+
+
+def test_a_compiled_qnode_can_be_compiled_again():
+    @qjit.qjit
+    @qml.qnode(qml.device("default.qubit", wires=1))
+    def circuit(angle):
+        qml.RX(angle, 0)
+        return qml.expval(qml.Z(0))
+
+    assert np.isclose(qjit.qjit(circuit, static_argnums=0)(0.5), np.cos(0.5))

@@ -47,6 +47,8 @@ class Machine:
         """Idle wires are left out, unless a result shows them."""
         if self.wires is not None and (self.comm or not all(m.wires for m in tape.measurements)):
             return Listing(self.wires)
+        if self.wires is not None:
+            return Listing(tape.wires)
         applied = {wire for op in tape.operations for wire in op.wires}
         is_standard = all(x == set(range(len(x))) for x in (applied, set(tape.wires)))
         return Listing(range(len(tape.wires)) if is_standard else tape.wires)
@@ -221,8 +223,8 @@ def _by_coefficient(machine: Machine, tape: QuantumScript, position: int) -> lis
     return [a - b for a, b in zip(one, zero, strict=True)]
 
 
-def derivatives(machine: Machine, tape: QuantumScript) -> list[list[np.ndarray]]:
-    """For each measurement, its derivative by each trainable parameter."""
+def derivatives(machine: Machine, tape: QuantumScript) -> tuple[list[Any], list[list[np.ndarray]]]:
+    """For each measurement its result, and its derivative by each trainable parameter."""
     out = machine.listing(tape)
     visible, slots = len(out.places), _slots(out, tape)
     readouts = _exactly(out, tape, visible)
@@ -252,4 +254,7 @@ def derivatives(machine: Machine, tape: QuantumScript) -> list[list[np.ndarray]]
             columns.append(_by_coefficient(machine, tape, position))
         else:
             columns.append([sign * x[:, place] if sign else np.zeros(len(x)) for x in blocks])
-    return [[np.reshape(column[k], shape) for column in columns] for k, shape in enumerate(shapes)]
+    slopes = [
+        [np.reshape(column[k], shape) for column in columns] for k, shape in enumerate(shapes)
+    ]
+    return [readout.result() for readout in readouts], slopes

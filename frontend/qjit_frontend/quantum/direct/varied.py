@@ -1,6 +1,7 @@
 """Rewrites a tape so that each parameter with a derivative is real, and one of a back end's."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from qjit_frontend.quantum.operators.expansion import Expander, expands, is_user
 from qjit_frontend.quantum.operators.gates import is_gate_class
 
 _MOST_ENTRIES = 256
+_name_of = cache(str)
+"""Of a dtype of any framework. NumPy takes microseconds for it."""
 
 
 class Entries(Operation):
@@ -50,7 +53,7 @@ def is_trainable(op: Any) -> bool:
 
 
 def _is_complex(op: Any) -> bool:
-    return any("complex" in str(getattr(x, "dtype", type(x))) for x in op.data)
+    return any("complex" in _name_of(getattr(x, "dtype", type(x))) for x in op.data)
 
 
 def _is_real_gate(op: Any) -> bool:
@@ -68,7 +71,10 @@ def decomposed(op: Any) -> list[Any]:
 
 
 def with_own_parameters(op: Any, is_first: bool) -> Iterator[Any]:
-    """`is_first` says that its wires are still in state 0."""
+    """`is_first` says that the wires of a `StatePrep` are still in state 0."""
+    if not op.data and is_gate_class(type(op)):
+        yield op
+        return
     if not is_trainable(op) or isinstance(op, Entries | qml.BasisState):
         yield op
         return
@@ -77,7 +83,7 @@ def with_own_parameters(op: Any, is_first: bool) -> Iterator[Any]:
     is_array = isinstance(op, qml.QubitUnitary | qml.SpecialUnitary | Exp) or is_users(type(op))
     if _is_real_gate(op):
         # PennyLane takes a derivative to have the precision of the parameter.
-        is_single = any("32" in str(getattr(x, "dtype", "")) for x in op.data)
+        is_single = any("32" in _name_of(getattr(x, "dtype", "")) for x in op.data)
         doubles = (qml.math.cast(x, "float64") for x in op.data)
         yield qml.ops.functions.bind_new_parameters(op, [*doubles]) if is_single else op
     elif isinstance(op, qml.StatePrep) and is_first:

@@ -27,7 +27,11 @@ def is_gate_class(kind: type) -> bool:
 def _parameter(value: Any) -> Any:
     if type(value) is float or isinstance(value, Tracer):
         return value
+    if type(value) is np.float64:
+        return float(value)
     number = np.asarray(value)
+    if number.dtype == float and not number.ndim:
+        return float(number)
     if number.dtype.kind not in "biufc" or np.any(number.imag):
         return None
     return number.real.astype(float) if number.ndim else float(number.real)
@@ -37,13 +41,20 @@ def _is_real_number_or_batch(parameter: Any) -> bool:
     return parameter is not None and (type(parameter) is float or parameter.ndim <= 1)
 
 
+def _labels(op: Any) -> tuple[Any, ...]:
+    """A controlled gate joins its wires anew whenever it is asked, which is slow."""
+    if isinstance(op, Controlled):
+        return (*op.control_wires.labels, *op.base.wires.labels)
+    return tuple(op.wires.labels)
+
+
 def as_gate(op: Any) -> Gate | None:
     name = _NAMES.get(type(op))
     if name is not None:
         parameters = tuple(map(_parameter, op.data))
         if not all(map(_is_real_number_or_batch, parameters)):
             return None
-        wires = () if name == "GlobalPhase" else op.wires.labels
+        wires = () if name == "GlobalPhase" else _labels(op)
         word = op.hyperparameters["pauli_word"] if GATES[name].has_word else ""
         return Gate(name, parameters, wires, word=word) if len(word) <= WIDEST_MASK else None
     if not type(op).__module__.startswith("pennylane."):

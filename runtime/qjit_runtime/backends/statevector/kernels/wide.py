@@ -1,12 +1,13 @@
 """Diagonals and dense matrices on any number of qubits."""
 
 from qjit_runtime.backends.statevector import bits
-from qjit_runtime.backends.statevector.algebra import Complex, load, position, store
+from qjit_runtime.backends.statevector.algebra import Complex, lane_numbers, load, position, store
 from qjit_runtime.backends.statevector.kernels.place import ADD, APPLY, OVERLAP, Place
 from qjit_runtime.kernel import Const, Ptr, Real, attributes, inline, kernel
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_DENSE_QUBITS = 14
+_ROWS_AT_ONCE = 4
 
 
 @attributes("noinline")
@@ -68,12 +69,57 @@ def _add_outer(ket: Ptr[Real], x: int, sums: Ptr[Real], column: Ptr[Real], rows:
         sums, at = sums + 2 * rows, bits.next_subset(at, x)
 
 
+@inline
+def _across_lanes(place: Place, data: Ptr[Real], column: Ptr[Real], rows: int) -> None:
+    """If no qubit of the matrix is among the lanes, each lane has a column of its own."""
+    low, x, size, subset = k.lanes() - 1, 2 * place.x[0], 2 * k.lanes(), 0
+    is_matched = (lane_numbers() ^ place.first) & (place.mask & low) == 0
+    while True:
+        ket, at = place.ket + (2 * (place.first & ~low) | subset), 0
+        for row in range(rows):
+            store(column + size * row, load(ket + at))
+            at = bits.next_subset(at, x)
+        for first in range(0, rows, _ROWS_AT_ONCE):
+            totals, entry = (
+                [Complex(k.splat(0.0), k.splat(0.0))] * _ROWS_AT_ONCE,
+                data + position(first),
+            )
+            for j in range(rows):
+                value = load(column + size * j)
+                totals = [
+                    total.plus(_scalar(entry + position(i)), value)
+                    for i, total in enumerate(totals)
+                ]
+                entry += 2 * rows
+            for total in totals:
+                store(
+                    ket + at,
+                    Complex(
+                        *[
+                            k.select(is_matched, *pair)
+                            for pair in zip(total, load(ket + at), strict=True)
+                        ]
+                    ),
+                )
+                at = bits.next_subset(at, x)
+        subset = bits.next_subset(subset, 2 * (place.free & ~low))
+        if subset == 0:
+            break
+
+
 @attributes("noinline")
 @kernel
 def dense(place: Place, data: Ptr[Real], mode: Const[int]) -> None:
     """Vectorised over the matrix's rows, so it does not matter where the qubits are."""
     column = k.stack(Real, 2 << MOST_DENSE_QUBITS)
     rows, x = bits.subsets(place.x[0]), position(place.x[0])
+    if (
+        mode == APPLY
+        and place.x[0] & (k.lanes() - 1) == 0
+        and rows * k.lanes() <= 1 << MOST_DENSE_QUBITS
+    ):
+        _across_lanes(place, data, column, rows)
+        return
     first, free, subset = position(place.first), position(place.free), 0
     while True:
         ket, bra = place.ket + (first | subset), place.bra + (first | subset)
