@@ -9,7 +9,10 @@ with _importing():
     from qjit.compiled import QJIT
     from qjit.decorator import qjit
     from qjit.gradients import grad, hessian, jacobian, jvp, value_and_grad, vjp
-    from qjit.inspection.circuits import draw, draw_mpl, specs, to_openqasm
+    from qjit.inspection.circuits import draw, draw_mpl
+    from qjit.inspection.export import to_openqasm, to_qir
+    from qjit.inspection.graph import draw_graph
+    from qjit.inspection.resources import specs
     from qjit.mitigation import mitigate_with_zne
     from qjit.parallel import compile_all
     from qjit.passes import pipeline
@@ -50,6 +53,7 @@ __all__ = [
     "debug_assert",
     "disable_autograph",
     "draw",
+    "draw_graph",
     "draw_mpl",
     "for_loop",
     "grad",
@@ -68,6 +72,7 @@ __all__ = [
     "subroutine",
     "switch",
     "to_openqasm",
+    "to_qir",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -33,6 +33,7 @@ from qjit_frontend.autograph import run_autograph
 from qjit_frontend.compat.jax import flags as jax_flags
 from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON
 from qjit_frontend.quantum.qnode.methods import FORCED
+from qjit_frontend.quantum.qnode.passes import passes_named
 from qjit_frontend.tracing import trainable
 from qjit_frontend.tracing.attempts import Holder, stands_for, with_known_arguments
 from qjit_frontend.tracing.functions import name_of
@@ -177,7 +178,7 @@ class QJIT:
         else:
             function = converted(function)  # the caller may be under autograph
         args, kwargs = tree.unflatten(leaves)
-        passes = quantum.default_passes(options.circuit_passes or ())
+        passes = quantum.default_passes(passes_named(options.circuit_passes or ()))
         forced = setting(FORCED, options.method or FORCED.get())
         with passes, forced, setting(AS_IN_PYTHON, options.returns_numpy):
             return function(*args, **kwargs)

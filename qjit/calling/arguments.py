@@ -129,7 +129,7 @@ def _describe(aval: ShapedArray) -> str:
     return f"{'weak ' * aval.weak_type}{aval.dtype}{list(aval.shape)}"
 
 
-def _annotated_type(annotation: Any) -> Any:
+def annotated_type(annotation: Any) -> Any:
     if isinstance(annotation, ABSTRACT):
         return annotation
     if not isinstance(annotation, type):
@@ -149,5 +149,5 @@ def annotated_types(function: Callable[..., Any]) -> tuple[Any, ...] | None:
             parameters = list(inspect.signature(function, eval_str=True).parameters.values())
         except Exception:  # an annotation may be any expression, and need not be meant for us
             return None
-    types = tuple(_annotated_type(parameter.annotation) for parameter in parameters)
+    types = tuple(annotated_type(parameter.annotation) for parameter in parameters)
     return None if any(type is None for type in types) else types

@@ -113,8 +113,7 @@ class Executable:
         return bool(lowered)
 
     def lower(self) -> tuple[Lowered, list[Stage]]:
-        module, self._module = self._module or self.new_module(), None
-        return stages.lower(module, "capture", self.recorder), self.recorder.stages
+        return stages.lower(self.take_module(), "capture", self.recorder), self.recorder.stages
 
     def finish(self, lowered: Lowered, recorded: list[Stage]) -> None:
         self.recorder.stages = recorded
@@ -159,6 +158,11 @@ class Executable:
         for word, is_bad in (("nan", np.isnan), ("inf", np.isinf)):
             if getattr(self._flags, f"debug_{word}s") and any(is_bad(x).any() for x in results):
                 raise refusal(f"A result of '{self.name}' has the value {word}", FloatingPointError)
+
+    def take_module(self) -> ModuleOp:
+        """That of the `capture` stage, for the caller to change."""
+        module, self._module = self._module or self.new_module(), None
+        return module
 
     def new_module(self) -> ModuleOp:
         """The `capture` stage once more, without running the user's function again."""

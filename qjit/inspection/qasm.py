@@ -1,6 +1,5 @@
 """Writes a tape as OpenQASM 3, with the gates of `stdgates.inc` and the language's modifiers."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +9,9 @@ from pennylane.ops import Adjoint, Controlled, MidMeasure
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
+from qjit_frontend.quantum.measurements.bases import to_common_basis
 from qjit_frontend.tracing.source import refusal
-from qjit_runtime.gates import GATES
-
-_STANDARD = {name: gate.openqasm for name, gate in GATES.items() if gate.openqasm}
-_STANDARD |= {"Adjoint(S)": "sdg", "Adjoint(T)": "tdg"}
+from qjit_passes.targets.openqasm.statements import STANDARD_GATES
 
 
 class _Statement(NamedTuple):
@@ -27,8 +24,8 @@ class _Statement(NamedTuple):
 def _statements(op: Any) -> Iterator[_Statement]:
     if op.batch_size is not None:
         raise refusal(f"OpenQASM cannot express {op.name} with a batch of parameters", ValueError)
-    if op.name in _STANDARD:
-        yield _Statement(_STANDARD[op.name], op.data, op.wires)
+    if op.name in STANDARD_GATES:
+        yield _Statement(STANDARD_GATES[op.name], op.data, op.wires)
     elif isinstance(op, qml.GlobalPhase):
         yield _Statement("gphase", [-op.data[0]], [])
     elif isinstance(op, Adjoint):
@@ -47,26 +44,6 @@ def _statements(op: Any) -> Iterator[_Statement]:
         raise refusal(f"OpenQASM has no gate for {op.name}, which has no decomposition", ValueError)
 
 
-def _to_common_basis(measurements: Sequence[Any]) -> list[Any] | None:
-    """The gates after which all the observables are diagonal, if they have such a basis."""
-    bases: dict[Any, set[Any]] = defaultdict(set)  # for each wire, Pauli letters or observables
-    rotations: dict[Any, list[Any]] = {}
-    for observable in (m.obs for m in measurements if m.obs is not None):
-        if observable.pauli_rep is not None:
-            for wire, letter in (item for word in observable.pauli_rep for item in word.items()):
-                bases[wire].add(letter)
-                rotations[wire, letter] = getattr(qml, letter)(wire).diagonalizing_gates()
-            continue
-        gates = rotations[observable] = observable.diagonalizing_gates()
-        for wire in observable.wires:
-            bases[wire].add(observable if any(wire in gate.wires for gate in gates) else "Z")
-    for wire in [w for m in measurements if m.obs is None for w in m.wires or bases]:
-        bases[wire].add("Z")
-    if any(len(needed) > 1 for needed in bases.values()):
-        return None
-    return [gate for gates in rotations.values() for gate in gates]
-
-
 def write(
     tape: QuantumScript,
     order: Sequence[Any],
@@ -75,7 +52,7 @@ def write(
     precision: int | None,
 ) -> str:
     wires = Wires(order) + tape.wires
-    turns = _to_common_basis(tape.measurements) if rotations else []
+    turns = to_common_basis(tape.measurements) if rotations else []
     is_all = measure_all or not all(m.wires for m in tape.measurements)
     measured = wires if is_all else Wires.all_wires([m.wires for m in tape.measurements])
     if turns is None:

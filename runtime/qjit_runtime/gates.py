@@ -22,6 +22,7 @@ WIDEST_MASK = 62
 _I, _X, _Z = np.eye(2), np.array([[0, 1], [1, 0]]), np.diag([1, -1])
 _Y = np.array([[0, -1j], [1j, 0]])
 _H = (_X + _Z) / math.sqrt(2)
+PAULI_MATRICES = {"I": _I, "X": _X, "Y": _Y, "Z": _Z}
 
 
 def encode_word(word: str) -> list[int]:
@@ -183,11 +184,12 @@ GATES: dict[str, GateKind] = {
     "PauliRot": _rotation(None, [_about("")._replace(placement=BY_HEADER)]),
 }
 OPERATORS = list(GATES)
-"""The gates that are PennyLane's operators. Only the rules of templates make the others."""
+"""The gates that are PennyLane's operators. Only templates and passes make the others."""
 GATES |= {
     "SignedSingleExcitation": _rotation(None, [_signed("10", "01")]),
     "SignedDoubleExcitation": _rotation(None, [_signed("0011", "1100")]),
     "ReflectionAboutMean": _reflection(None, [Row(_X, placement=BY_MEAN, x=-1)]),
+    "MS": GATES["IsingXX"],
 }
 NAMES = list(GATES)
 """By the code that a header has."""
@@ -213,9 +215,7 @@ def matrix_of(name: str, parameters: Sequence[float]) -> np.ndarray:
         angle = 0 if row.parameter == FIXED else row.rate * parameters[row.parameter]
         generator, factor = row.matrix, np.eye(2**wires, dtype=complex)
         if row.placement == BY_WORD:
-            letters = [
-                {"I": _I, "X": _X, "Y": _Y, "Z": _Z}[x] for x in decode_word(row.x, row.z, wires)
-            ]
+            letters = [PAULI_MATRICES[x] for x in decode_word(row.x, row.z, wires)]
             factor = math.cos(angle) * factor - 1j * math.sin(angle) * functools.reduce(
                 np.kron, letters[::-1]
             )

@@ -37,8 +37,8 @@ def test_broadcasting_prepares_the_batch_once():
 
     compiled, xs = qjit.qjit(qnode(circuit, 1)), ANGLES.ravel()
     assert_same(compiled(xs), np.cos(np.cumsum(np.tanh(xs))))
-    (per_row,) = [text for text in compiled.mlir.split("func.func") if "quantum.alloc" in text]
-    assert "tanh" not in per_row
+    per_row = [text for text in compiled.mlir.split("func.func") if '"quantum.gate"' in text]
+    assert per_row and not any("tanh" in text for text in per_row)
 
 
 BATCH = np.array([0.3, -1.2, 4.0])

@@ -263,8 +263,8 @@ def debugger_of(device: Any) -> Any:
 
 
 def is_plain_null_qubit(device: Any) -> bool:
-    """Whether a `null.qubit` neither writes down resources nor imitates another device."""
-    return not device.device_kwargs["track_resources"] and device._target_device is None
+    """Whether a `null.qubit` imitates no other device."""
+    return device._target_device is None
 
 
 def dtype_asked_of(measurement: Any) -> Any:

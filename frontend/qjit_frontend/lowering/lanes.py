@@ -16,7 +16,7 @@ from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import effects_of
-from qjit_passes.ir.module import Functions, erase, terminator, walk
+from qjit_passes.ir.module import Functions, erase, nested, terminator, walk
 from qjit_passes.ir.types import I64, is_inexact
 from qjit_passes.ops import Func, Quantum, Runtime, Scf
 from qjit_runtime.gates import NAMES
@@ -32,16 +32,9 @@ def _is_quantum(op: Operation) -> bool:
     return op.name.startswith("quantum.")
 
 
-def _with_nested(op: Operation) -> list[Operation]:
-    return [
-        op,
-        *(inner for region in op.regions for block in region.blocks for inner in walk(block)),
-    ]
-
-
 def _reached(functions: Functions, op: Operation) -> list[Operation]:
     """An op, those within it, and those of the functions that any of them calls."""
-    ops = _with_nested(op)
+    ops = nested([op])
     callees = functions.reachable(functions.callee(x) for x in ops if x.get_attr_or_prop("callee"))
     return ops + [inner for function in callees for inner in walk(function.body.block)]
 
@@ -114,7 +107,7 @@ def register_to_share(scope: Scope, item: FuncOp, count: int, shared: int) -> Op
         if outer.name == Quantum.ALLOC and alloc is None:
             alloc = outer
             continue
-        for op in _with_nested(outer):
+        for op in nested([outer]):
             if any(map(_is_quantum, _reached(functions, op))):
                 is_placed = op is outer if op.name in _READOUTS else not has_read
                 if not (is_placed and _is_same_for_all(op, varies)):
@@ -145,7 +138,7 @@ def half_of_item(
         elif op.name in _READOUTS and not reads:
             break
         else:
-            for copied in _with_nested(b.clone(op, names)):
+            for copied in nested([b.clone(op, names)]):
                 if reads and copied.name in _GATES:
                     erase(copied)
     b.value(Quantum.NEXT, [register], I64)

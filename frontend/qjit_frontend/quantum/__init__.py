@@ -14,13 +14,13 @@ import qjit_frontend.quantum.operators.templates  # noqa: F401  (they enter thei
 from qjit_frontend import numpy_functions
 from qjit_frontend.compat import jax, numpy, operator_algebra, pennylane
 from qjit_frontend.quantum.capture.matrices import share_matrices
-from qjit_frontend.quantum.capture.midcircuit import measure
+from qjit_frontend.quantum.capture.midcircuit import measure, stage_pauli_measurements
 from qjit_frontend.quantum.capture.modifiers import adjoint, ctrl
 from qjit_frontend.quantum.capture.recorder import dequeue, flush, is_staging
 from qjit_frontend.quantum.fast_indexing import METHODS, is_fast
 from qjit_frontend.quantum.primitives import has_gates
 from qjit_frontend.quantum.qnode.call import call_qnode
-from qjit_frontend.quantum.qnode.transforms import default_passes
+from qjit_frontend.quantum.qnode.passes import default_passes
 from qjit_frontend.tracing.aliases import check_not_a_view
 from qjit_frontend.tracing.inspections import HOOKS
 from qjit_frontend.tracing.state import is_capturing
@@ -51,3 +51,4 @@ pennylane.mark_unchosen_seeds()
 pennylane.watch_new_devices()
 pennylane.keep_faults_of_basis_states()
 share_matrices()
+stage_pauli_measurements()

@@ -4,7 +4,7 @@ None of them names the register: they carry an effect, so equation order is prog
 register is the one of the QNode that is being translated. Their rules are in `translation`.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
@@ -20,6 +20,7 @@ from qjit_frontend.compat.jax import held_weakly, new_effect
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.functions import Function, Traced
+from qjit_passes.circuit.passes import Request
 from qjit_passes.ir.attributes import Line
 from qjit_runtime.program import Stream
 
@@ -113,6 +114,10 @@ class Target(NamedTuple):
     """Whether passes, transforms or drawings will see how templates are decomposed."""
     is_noisy: bool = False
     """Whether the method was chosen for noise."""
+    wants_gates: bool = False
+    """Whether matrices and states must be decomposed too, for a pass or for export."""
+    decompose: Callable[[Any], list[Any] | None] | None = None
+    """The user's own rules for the operators that are no gates."""
 
 
 TARGET: ContextVar[Target] = ContextVar("target", default=Target())  # noqa: B039
@@ -126,7 +131,7 @@ class Settings:
     """Those that decompositions may add as work wires; None for any."""
     method: str
     step: float
-    passes: tuple[str, ...]
+    passes: tuple[Request, ...]
     batch: int | None
     keeps_shots: bool = False
     """Whether postselection forces its outcome, instead of discarding shots."""
@@ -144,6 +149,8 @@ class Settings:
     python_device: str | None = None
     """The device that is called through Python for a circuit that the back end refuses."""
     method_name: str | None = None
+    is_outlined: bool = False
+    """Whether it will be counted or exported instead of run."""
 
 
 @held_weakly
@@ -264,6 +271,13 @@ def measure(
         line=line,
         results=(INTEGER,),
     )[0]
+
+
+def measure_word(word: str, wires: Sequence[Any], postselect: int | None, line: Line | None) -> Any:
+    """The outcome of `qml.pauli_measure`."""
+    options = {"reset": False, "postselect": postselect, "averaged": True, "word": word}
+    places = positions(wires, "pauli_measure", line)
+    return measure_p.bind(places, line=line, results=(INTEGER,), **options)[0]
 
 
 def check(condition: Any, message: str, line: Line | None, of_value: bool = False) -> None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from qjit_passes.circuit.steps import MEASUREMENTS
 from qjit_passes.dialects.quantum import READOUTS
 from qjit_passes.ir.attributes import attribute, set_attributes, symbols
 from qjit_passes.ir.builder import Builder
@@ -20,7 +21,7 @@ from qjit_passes.ir.module import Functions, replace, terminator, walk
 from qjit_passes.ir.types import element_of, is_handle, is_inexact, shape_of
 from qjit_passes.ops import Func, Quantum, Runtime, Scf
 
-_NEEDS_STATE = (*READOUTS, Quantum.SAMPLE, Quantum.MEASURE)
+_NEEDS_STATE = (*READOUTS, Quantum.SAMPLE, *MEASUREMENTS)
 SMALL = 24
 """Up to this many qubits, a state is also worth having just to show outcomes."""
 
@@ -86,9 +87,9 @@ def add_traces(module: ModuleOp, keeps: str) -> bool:
 
     # Outcomes show in a list of gates, and each branch of them counts as a circuit. Small registers
     # are then all simulated, so that a seed gives the draws of a plain call.
-    shown = Quantum.MEASURE if keeps == "gates" else Quantum.SPLIT
+    shown = MEASUREMENTS if keeps == "gates" else (Quantum.SPLIT,)
     small = {op for op in allocs if attribute(op, "qubits") <= SMALL}
-    shows_outcomes = bool(small) and any(op.name == shown for op in ops)
+    shows_outcomes = bool(small) and any(op.name in shown for op in ops)
     simulated = small | needed(True) if shows_outcomes or needed(keeps == "gates") else set()
     for alloc in allocs:
         set_attributes(alloc, trace=keeps)

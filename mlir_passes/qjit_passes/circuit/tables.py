@@ -8,15 +8,14 @@ Only gates on fixed wires go into a table, so none of its rows can fail at run t
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from qjit_passes.circuit.gates import Element, Gate, build_gate, read_gate, scalar_of
-from qjit_passes.circuit.wires import runs
 from qjit_passes.ir.attributes import array_attribute, attribute, constant_value
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.generic import tabulate, whole
@@ -101,11 +100,31 @@ def _as_element(parameter: Parameter) -> Parameter:
     return parameter
 
 
+def _runs(function: FuncOp) -> Iterator[list[Operation]]:
+    """Gates on one register, with nothing between them that could use it."""
+    run: list[Operation] = []
+    for op in walk(function.body.block):
+        is_gate = op.name == Quantum.GATE
+        if run:
+            register = run[0].operands[0]
+            if is_gate:
+                ends = op.operands[0] is not register or op.parent is not run[0].parent
+            else:
+                ends = op.name.startswith("scf.") or register in op.operands
+            if ends:
+                yield run
+                run = []
+        if is_gate:
+            run.append(op)
+    if run:
+        yield run
+
+
 def tabulate_gates(function: FuncOp) -> bool:
     """Replaces each long run of gates on fixed wires by a table. Tells whether there was any."""
     b = Builder(function)
     changed = False
-    for run in runs(function):
+    for run in _runs(function):
         if len(run) < SHORTEST_TABLE:
             continue
         gates = [read_gate(op) for op in run]

@@ -1,77 +1,128 @@
-"""A circuit by wire, which is what a circuit pass works on.
+"""Which wires may be the same, and which gates commute.
 
-A *run* is gates on one register with nothing between them that could use it. Each body of a loop,
-a branch or a subroutine has runs of its own. A wire that is known only at run time may be any
-wire, so a gate on one, like a gate on no wire, is taken to be on all of them.
+A wire that is known only at run time may be any other, unless the two differ by a constant, as `i`
+and `i + 1` do, or some gate acts on both.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cache
+from itertools import combinations
+from typing import Any
 
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+import numpy as np
+from xdsl.ir import OpResult
 
-from qjit_passes.circuit.gates import Gate, build_gate, read_gate
-from qjit_passes.ir.builder import Builder
-from qjit_passes.ir.module import erase, walk
-from qjit_passes.ops import Quantum
+from qjit_passes.circuit.gates import Gate
+from qjit_passes.circuit.steps import Measurement
+from qjit_passes.ir.attributes import constant_value
+from qjit_passes.ops import Arith
+from qjit_runtime.gates import GATES, PAULI_MATRICES, matrix_of
 
-
-def runs(function: FuncOp) -> Iterator[list[Operation]]:
-    run: list[Operation] = []
-    for op in walk(function.body.block):
-        is_gate = op.name == Quantum.GATE
-        if run:
-            register = run[0].operands[0]
-            if is_gate:
-                ends = op.operands[0] is not register or op.parent is not run[0].parent
-            else:
-                ends = op.name.startswith("scf.") or register in op.operands
-            if ends:
-                yield run
-                run = []
-        if is_gate:
-            run.append(op)
-    if run:
-        yield run
+_WORDS = {"RX": "X", "RY": "Y", "RZ": "Z", "IsingXX": "XX", "IsingYY": "YY", "IsingZZ": "ZZ"}
+_WORDS |= {"MS": "XX", "PauliX": "X", "PauliY": "Y", "PauliZ": "Z"}
 
 
-class Node(NamedTuple):
-    position: int
-    gate: Gate
-    op: Operation
+def _placed(wire: Any) -> tuple[Any, int]:
+    """A run-time value, or None, and a constant to add to it."""
+    if type(wire) is int:
+        return None, wire
+    if type(wire) is OpResult and wire.op.name in (Arith.ADDI, Arith.SUBI):
+        first, second = wire.op.operands
+        if (known := constant_value(second)) is not None:
+            base, offset = _placed(first)
+            return base, offset + (known if wire.op.name == Arith.ADDI else -known)
+        if (known := constant_value(first)) is not None and wire.op.name == Arith.ADDI:
+            base, offset = _placed(second)
+            return base, offset + known
+    return wire, 0
 
 
-class Wires:
-    """The gates of a run so far, as a stack for each wire. A pass appends them one at a time."""
+def may_coincide(first: Any, second: Any) -> bool:
+    (base, offset), (other, other_offset) = _placed(first), _placed(second)
+    return base is not other or offset == other_offset
 
-    def __init__(self, b: Builder) -> None:
-        self.b = b
-        self._count = 0
-        self._stacks: dict[int | None, list[Node]] = {None: []}
 
-    def _stacks_of(self, gate: Gate) -> list[list[Node]]:
-        keys = gate.wires if gate.has_fixed_wires and gate.wires else (None,)
-        return [self._stacks.setdefault(key, []) for key in keys]
+def stretches(steps: Sequence[Any]) -> Iterator[list[Any]]:
+    """Cuts steps into lists, in each of which wires that are written differently do differ."""
+    if all(type(wire) is int for step in steps for wire in step.wires or ()):
+        yield list(steps)
+        return
+    apart = {
+        frozenset(pair)
+        for step in steps
+        if not {int}.issuperset(map(type, step.wires or ()))
+        for pair in combinations(step.wires, 2)
+    }
+    stretch: list[Any] = []
+    fixed: set[Any] = set()
+    traced: set[Any] = set()
 
-    def before(self, gate: Gate) -> Node | None:
-        """The latest gate that may share a wire with this one."""
-        own, anywhere = self._stacks_of(gate), self._stacks[None]
-        near = self._stacks.values() if own[0] is anywhere else [*own, anywhere]
-        return max((stack[-1] for stack in near if stack), key=lambda n: n.position, default=None)
+    def fits(wire: Any) -> bool:
+        others = traced if type(wire) is int else (*traced, *fixed)
+        return not any(may_coincide(wire, x) and frozenset((wire, x)) not in apart for x in others)
 
-    def append(self, op: Operation) -> None:
-        self._count += 1
-        node = Node(self._count, read_gate(op), op)
-        for stack in self._stacks_of(node.gate):
-            stack.append(node)
+    for step in steps:
+        if not all(wire in fixed or wire in traced or fits(wire) for wire in step.wires or ()):
+            yield stretch
+            stretch, fixed, traced = [], set(), set()
+        stretch.append(step)
+        for wire in step.wires or ():
+            (fixed if type(wire) is int else traced).add(wire)
+    yield stretch
 
-    def replace(self, last: Node, op: Operation, gates: Sequence[Gate]) -> None:
-        """Puts gates in place of an op that is not yet appended, and of the gate `before` it."""
-        for stack in self._stacks_of(last.gate):
-            stack.pop()
-        with self.b.before(op):
-            for gate in gates:
-                self.append(build_gate(self.b, op.operands[0], gate))
-        erase(last.op)
-        erase(op)
+
+@cache
+def _axes(name: str) -> tuple[str, ...]:
+    wires = GATES[name].wires or 0
+    matrix = matrix_of(name, [0.3, 0.5, 0.7])
+
+    def axis(wire: int) -> str:
+        for letter in "XYZ":
+            factors = np.eye(2**wire), PAULI_MATRICES[letter], np.eye(2 ** (wires - wire - 1))
+            pauli = np.kron(factors[0], np.kron(*factors[1:]))
+            if np.allclose(pauli @ matrix, matrix @ pauli):
+                return letter
+        return ""
+
+    return tuple(map(axis, range(wires)))
+
+
+def axes_of(step: Any) -> dict[Any, str]:
+    """For each wire that a step acts on, the Pauli operator there that it commutes with, or ""."""
+    if type(step) is Measurement and not step.resets:
+        return dict(zip(step.wires, step.word, strict=True))
+    if type(step) is not Gate:
+        return dict.fromkeys(step.wires, "")
+    name, targets = step.name, len(step.wires) - len(step.controls)
+    if name == "Identity":
+        return {}
+    if GATES[name].wires is not None:
+        own: Sequence[str] = _axes(name)
+    else:
+        own = step.word or ["Z" * (name == "MultiRZ")] * targets
+    axes = zip(step.wires, [*"Z" * len(step.controls), *own], strict=True)
+    return {wire: axis for wire, axis in axes if axis != "I"}
+
+
+def _is_about_a_word(step: Any) -> bool:
+    if type(step) is Measurement:
+        return not step.resets
+    is_plain = type(step) is Gate and not step.controls
+    return is_plain and (step.name in _WORDS or step.name in ("PauliRot", "MultiRZ"))
+
+
+def commute(gate: Gate, step: Any) -> bool:
+    """Whether they are sure to."""
+    if step.wires is None:
+        return False
+    own, other = axes_of(gate), axes_of(step)
+    is_fixed = {int}.issuperset(map(type, (*own, *other)))
+    clashes = [
+        (wire, x)
+        for wire, axis in own.items()
+        for x in (other.keys() & {wire} if is_fixed else other)
+        if not (axis and axis == other[x]) and may_coincide(wire, x)
+        if x == wire or not (x in own or wire in other)
+    ]
+    are_words = _is_about_a_word(gate) and _is_about_a_word(step)
+    return not clashes or (are_words and len(clashes) % 2 == 0 and all(x == y for x, y in clashes))

@@ -32,6 +32,8 @@ class RegisterType(Handle):
 
 TYPES.append(RegisterType)
 REGISTER = RegisterType()
+PREPARATIONS = {"plus": ["Hadamard"], "plus_i": ["Hadamard", "S"], "magic": ["Hadamard", "T"]}
+"""The gates that make each state of `quantum.prepare`."""
 
 # A measurement writes the register too: it runs the gates logged so far, and is itself logged.
 _UPDATES = Effects(reads=ALL, writes=[0], allocates=ALL)
@@ -72,6 +74,13 @@ def _check_gate(op: Operation) -> str | None:
     if max(controls, len(word)) > WIDEST_MASK:
         return f"{name} may have at most {WIDEST_MASK} controls or letters"
     return _check_targets(name, targets)
+
+
+def _check_word(op: Operation) -> str | None:
+    word, wires = attribute(op, "word"), len(op.operands) - 1
+    if len(word) != wires or not set(word) <= set("XYZ"):
+        return f"needs a word with X, Y or Z for each of its {wires} wires"
+    return "can reset only one wire" if attribute(op, "reset") and wires > 1 else None
 
 
 def _check_table(op: Operation) -> str | None:
@@ -126,7 +135,9 @@ define(
     Quantum.ALLOC,
     "(communicator: i64?) -> register",
     """All qubits in state 0, split over the communicator's ranks. `method`, `step`, `order` and
-    `recorded` are for derivatives, and `passes` names the circuit passes to run on its gates. The
+    `recorded` are for derivatives, and `passes` names the circuit passes to run on its gates, each
+    with its options in braces. Those may name attributes that hold rules of decomposition. It is
+    `pauli_based` once the passes have left only Pauli rotations and measurements. The
     `backend` is by default the state vector, and `trace` says what to keep of the circuit. Light
     cones run on the `inner` back end, which runs the whole circuit instead if that is cheaper than
     a cone of `widest` qubits. A matrix product state keeps each bond to `bond` and `cutoff`. Error
@@ -139,6 +150,7 @@ define(
         "order": int,
         "recorded": bool,
         "passes": str,
+        "pauli_based": bool,
         "backend": BACKENDS,
         "trace": TRACES,
         "inner": BACKENDS,
@@ -259,9 +271,11 @@ define(Quantum.TRACE, "(register) -> i64", "The address of its `Trace` so far.",
 define(
     Quantum.MEASURE,
     "(register, wire: i64, outcome: i64?) -> i64",
-    "Collapses a wire. `postselect` is as the back ends take it, and an outcome overrides that.",
+    """Collapses a wire. `postselect` is as the back ends take it, and an outcome overrides that.
+    The gates that follow a `corrected` one give the same state for either outcome.""",
     _DRAWS,
     {"reset": bool, "postselect": int},
+    {"corrected": bool},
 )
 define(
     Quantum.SPLIT,
@@ -273,6 +287,34 @@ define(
 define(Quantum.WEIGHT, "(register) -> f64", "The branch's probability, or its shots.", _UPDATES)
 define(Quantum.NEXT, "(register) -> i64", "Starts the next branch; 0 if there is none.", _UPDATES)
 define(Quantum.UNIFORM, "(register) -> f64", "A random number, to shuffle shots with.", _DRAWS)
+
+# These are for circuit passes and for export. The `simplify` stage leaves none of them.
+define(
+    Quantum.PAULI_MEASURE,
+    "(register, wires: i64+) -> i64",
+    """Measures a Pauli word, or its `negated` form: 0 for the eigenvalue 1, and 1 for -1. Only a
+    word of one letter can `reset` its wire. The rest is as for `measure`.""",
+    _DRAWS,
+    {"word": str, "reset": bool, "postselect": int},
+    {"negated": bool, "corrected": bool},
+    _check_word,
+)
+define(
+    Quantum.PREPARE,
+    "(register, wire: i64)",
+    "Takes a wire from state 0 to a `state` that a machine supplies ready made.",
+    _UPDATES,
+    {"state": PREPARATIONS},
+)
+define(
+    Quantum.END,
+    "(register)",
+    """Ends the circuit for the first `passes` of its passes, by default all. What follows belongs
+    to the readouts, which look at the state if it `is_read`. `circuit` is its number.""",
+    _DRAWS,
+    allows={"is_read": bool, "passes": int, "circuit": int},
+)
+define(Quantum.RECORD, "(register, data*)", "The results of an exported circuit.", _DRAWS)
 
 # The backward sweep.
 define(Quantum.PARK, "(register)", "It waits for its sweep, and may drop its state.", _UPDATES)

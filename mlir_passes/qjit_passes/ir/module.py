@@ -35,6 +35,12 @@ def _collect(block: Block, found: list[Operation]) -> None:
         op = op.next_op
 
 
+def nested(ops: Sequence[Operation]) -> list[Operation]:
+    """Ops, and then all those within them."""
+    blocks = [block for op in ops for region in op.regions for block in region.blocks]
+    return [*ops, *(inner for block in blocks for inner in walk(block))]
+
+
 def terminator(block: Block) -> Operation:
     assert block.last_op is not None
     return block.last_op

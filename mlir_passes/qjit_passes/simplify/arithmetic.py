@@ -1,7 +1,7 @@
 """What is known of scalars at compile time: constants, identities and ranges of integers."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,10 +83,8 @@ _ABSORBING = {Arith.MULI: 0, Arith.ANDI: 0, Arith.ORI: -1}
 _COMMUTATIVE = frozenset((Arith.ADDI, Arith.MULI, Arith.MULF, Arith.ANDI, Arith.ORI, Arith.XORI))
 
 
-def _number(value: SSAValue, unsigned: bool = False) -> Any:
-    known = constant_value(value)
-    if known is None:
-        return None
+def as_number(known: Any, value: SSAValue, unsigned: bool = False) -> Any:
+    """What a number is as a value of that type. An integer wraps round."""
     if kind_of(value) != "int":
         return dtype_of(value).type(known)
     bits = 1 if value.type == I1 else 8 * dtype_of(value).itemsize
@@ -94,19 +92,25 @@ def _number(value: SSAValue, unsigned: bool = False) -> Any:
     return known if unsigned or known < 1 << (bits - 1) else known - (1 << bits)
 
 
-def _predicate(op: Operation) -> str:
+def _number(value: SSAValue) -> Any:
+    return None if (known := constant_value(value)) is None else as_number(known, value)
+
+
+def predicate_of(op: Operation) -> str:
     names = INTEGER_PREDICATES if op.name == Arith.CMPI else FLOAT_PREDICATES
     return names[attribute(op, "predicate")]
 
 
-def _evaluate(op: Operation) -> Any:
-    """The value of an op on constants, or None to leave it to run time."""
-    if op.name in (Arith.CMPI, Arith.CMPF):
-        predicate = _predicate(op)
-        x, y = (_number(value, predicate[0] == "u") for value in op.operands)
-        relation = _RELATIONS.get(predicate[-2:])
+def evaluate(op: Operation, given: Sequence[Any]) -> Any:
+    """The value of a scalar op whose operands are these numbers, or None if it has no rule here."""
+    if op.name == Arith.SELECT:
+        return given[1 if given[0] else 2]
+    is_comparison = op.name in (Arith.CMPI, Arith.CMPF)
+    unsigned = predicate_of(op)[0] == "u" if is_comparison else op.name.endswith(("ui", "uitofp"))
+    numbers = [as_number(x, value, unsigned) for x, value in zip(given, op.operands, strict=True)]
+    if is_comparison:
+        (x, y), relation = numbers, _RELATIONS.get(predicate_of(op)[-2:])
         return bool(relation(x, y)) if relation and x == x and y == y else None
-    numbers = [_number(v, op.name.endswith(("ui", "uitofp"))) for v in op.operands]
     if op.name not in _EVALUATE or (op.name in _DIVISIONS and not numbers[1]):
         return None
     with np.errstate(all="ignore"):
@@ -151,20 +155,36 @@ def _remainder_range(x: Range, y: Range) -> Range | None:
     return (0, min(x[1], y[1] - 1)) if x[0] >= 0 and y[0] > 0 else None
 
 
-_RANGES: dict[str, Callable[..., Range | None]] = {
+def _quotient_range(x: Range, y: Range) -> Range | None:
+    return (x[0] // y[1], x[1] // y[0]) if x[0] >= 0 and y[0] > 0 else None
+
+
+RANGES: dict[str, Callable[..., Range | None]] = {
     **{
         name: _corners(_EVALUATE[name])
         for name in (Arith.ADDI, Arith.SUBI, Arith.MULI, Arith.MINSI, Arith.MAXSI)
     },
     **dict.fromkeys((Arith.REMSI, Arith.REMUI), _remainder_range),
+    **dict.fromkeys((Arith.DIVSI, Arith.DIVUI), _quotient_range),
     **dict.fromkeys((Arith.INDEX_CAST, Arith.EXTSI, Arith.TRUNCI), _same),
     Arith.SELECT: lambda _, x, y: (min(x[0], y[0]), max(x[1], y[1])),
 }
 
 
-def _limits(value: SSAValue) -> Range:
+def limits_of(value: SSAValue) -> Range:
     half = 1 if value.type == I1 else 1 << (8 * dtype_of(value).itemsize - 1)
     return -half, half - 1
+
+
+def decide(op: Operation, x: Range, y: Range) -> bool | None:
+    """The result of an `arith.cmpi`, if that is the same for all operands in these ranges."""
+    predicate = predicate_of(op)
+    if predicate[0] == "u" and min(*x, *y) < 0:
+        return None
+    if predicate in ("eq", "ne") and x[0] <= y[1] and y[0] <= x[1]:
+        return None
+    outcomes = {_RELATIONS[predicate[-2:]](a, b) for a in x for b in y}
+    return outcomes.pop() if len(outcomes) == 1 else None
 
 
 class Arithmetic:
@@ -180,14 +200,15 @@ class Arithmetic:
     def range_of(self, value: SSAValue) -> Range:
         if value not in self.ranges:
             known = _number(value)
-            self.ranges[value] = _limits(value) if known is None else (known, known)
+            self.ranges[value] = limits_of(value) if known is None else (known, known)
         return self.ranges[value]
 
     def fold(self, op: Operation) -> SSAValue | None:
         """A value that can stand for the result of an op on scalars."""
         (result,) = op.results
-        if all(constant_value(value) is not None for value in op.operands):
-            known = _evaluate(op)
+        given = [*map(constant_value, op.operands)]
+        if all(number is not None for number in given):
+            known = evaluate(op, given)
             if known is not None:
                 return self.b.constant(known, result.type)
         same = _identity(op)
@@ -195,17 +216,11 @@ class Arithmetic:
             return same
         if op.name == Arith.CMPI:
             return self._compare(op)
-        return self._bound(op) if op.name in _RANGES else None
+        return self._bound(op) if op.name in RANGES else None
 
     def _compare(self, op: Operation) -> SSAValue | None:
-        x, y = map(self.range_of, op.operands)
-        predicate = _predicate(op)
-        if predicate[0] == "u" and min(*x, *y) < 0:
-            return None
-        if predicate in ("eq", "ne") and x[0] <= y[1] and y[0] <= x[1]:
-            return None
-        outcomes = {_RELATIONS[predicate[-2:]](a, b) for a in x for b in y}
-        return self.b.constant(outcomes.pop(), I1) if len(outcomes) == 1 else None
+        outcome = decide(op, *map(self.range_of, op.operands))
+        return None if outcome is None else self.b.constant(outcome, I1)
 
     def _bound(self, op: Operation) -> SSAValue | None:
         ranges = [self.range_of(value) for value in op.operands]
@@ -213,7 +228,7 @@ class Arithmetic:
             for low, high in ((0, 1), (1, 0)):
                 if ranges[low][1] <= ranges[high][0]:
                     return op.operands[low if op.name == Arith.MINSI else high]
-        found, limits = _RANGES[op.name](*ranges), _limits(op.results[0])
+        found, limits = RANGES[op.name](*ranges), limits_of(op.results[0])
         if found is not None and limits[0] <= found[0] and found[1] <= limits[1]:
             self.ranges[op.results[0]] = found
         return None

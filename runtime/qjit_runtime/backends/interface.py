@@ -44,6 +44,9 @@ CHANNELS = {"superoperator": 0, "kraus": 1, "mixture": 2, "paulis": 3, "named": 
 TRACES = {"counts": 0, "depth": 1, "gates": 2}
 """What the trace back end may keep of a circuit. Each includes those before it."""
 
+KEEPS_WEIGHT = 2
+"""Added to a postselected outcome, gives it all the weight or shots of its branch."""
+
 NOT_FINITE = "the norm of the state is NaN, infinite or 0, so no outcome can be drawn"
 
 WIRES_IN_A_WORD = 62

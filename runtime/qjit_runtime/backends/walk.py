@@ -5,6 +5,7 @@ follows them without looking at the state.
 """
 
 from qjit_runtime.backends.arena import Growing
+from qjit_runtime.backends.interface import KEEPS_WEIGHT
 from qjit_runtime.core.context import Context
 from qjit_runtime.core.failure import fail
 from qjit_runtime.core.interrupts import poll
@@ -13,7 +14,7 @@ from qjit_runtime.kernel import NULL, Ptr, Real, Struct, attributes, embedded, i
 from qjit_runtime.kernel import intrinsics as k
 
 MOST_BRANCHES = 2**22
-ANY, _KEEPS_SHOTS = -1, 2
+ANY = -1
 NEGLIGIBLE = 1e-28
 """A probability that is rounding error in the amplitudes."""
 
@@ -97,7 +98,7 @@ class Walk(Struct):
         if postselect != ANY:
             kept = postselect & 1
             weights[1 - kept] = 0.0
-            if postselect & _KEEPS_SHOTS and self.shots:
+            if postselect & KEEPS_WEIGHT:
                 weights[kept] = weight
             elif not self.shots and chances[kept] > 0:
                 weights[kept], fork.rarity = weight, fork.rarity + k.log(chances[kept])
@@ -117,7 +118,7 @@ class Walk(Struct):
             fork.outcome = int(qjit_random_uniform(ctx) < one)
         if postselect != ANY:
             fork.outcome = postselect & 1
-            is_forced = not self.is_open or (postselect & _KEEPS_SHOTS != 0 and self.shots > 0)
+            is_forced = not self.is_open or postselect & KEEPS_WEIGHT != 0
             if is_forced and fork.chances[fork.outcome] == 0:
                 message = "outcome {} cannot be postselected: its probability is 0"
                 fail(ctx, ValueError, site, message, fork.outcome)

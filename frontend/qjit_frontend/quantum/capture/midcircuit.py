@@ -13,6 +13,7 @@ from pennylane.exceptions import QuantumFunctionError
 from pennylane.ops import MeasurementValue, MidMeasure
 
 from qjit_frontend.compat.jax import StagedTracer, operands_of
+from qjit_frontend.compat.pennylane import wrap_in_place
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.capture.recorder import ONE_TRAJECTORY, active_recorder, is_staging
 from qjit_frontend.tracing.attempts import try_for_value
@@ -140,3 +141,23 @@ def measure(wires: Any, reset: bool = False, postselect: int | None = None) -> A
 def pennylane_measure(wires: Any, reset: bool = False, postselect: int | None = None) -> Any:
     """`qml.measure`, whose outcomes are averaged over where the QNode's results allow it."""
     return _as_outcome(_measure(wires, reset, postselect, averaged=True))
+
+
+def stage_pauli_measurements() -> None:
+    """`qml.pauli_measure` does not ask the active compiler, as `qml.measure` does."""
+
+    def staged(plain: Callable[..., Any]) -> Callable[..., Any]:
+        def pauli_measure(pauli_word: str, wires: Any, postselect: int | None = None) -> Any:
+            value, recorder = plain(pauli_word, wires, postselect), active_recorder()
+            if recorder is None or not is_staging():
+                return value
+            if postselect not in (None, 0, 1):
+                raise refusal(f"postselect must be None, 0 or 1, not {postselect!r}", ValueError)
+            recorder.flush()
+            outcome = recorder.value_of(value)
+            capture_cache().setdefault(Outcome, {})[id(outcome)] = outcome, value.wires
+            return _as_outcome(jnp.not_equal(outcome, 0))
+
+        return pauli_measure
+
+    wrap_in_place(qml.pauli_measure, staged)

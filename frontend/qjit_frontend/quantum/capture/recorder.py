@@ -27,12 +27,11 @@ from qjit_frontend.compat.pennylane import is_applied
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.capture.dequeuing import settled
 from qjit_frontend.quantum.operators.exponentials import quarter_turns
-from qjit_frontend.quantum.operators.gates import as_gate, to_z_basis
+from qjit_frontend.quantum.operators.gates import as_gate
 from qjit_frontend.quantum.primitives import Entry, apply
 from qjit_frontend.tracing import functions, trainable
 from qjit_frontend.tracing.source import current_line, refusal
 from qjit_frontend.tracing.state import is_capturing
-from qjit_passes.circuit.gates import Gate
 from qjit_passes.ir.attributes import Line
 
 ONE_TRAJECTORY = "trajectory-"
@@ -198,17 +197,12 @@ class Recorder:
                 taken, lambda: self._bind([Entry(op.base, line, is_queued=True)]), lambda: None
             )
             return
-        word = op.pauli_word if isinstance(op, PauliMeasure) else "Z"
-        wires = op.wires.labels
-        # The parity of the word is gathered on its last wire, and spread again afterwards.
-        gates = to_z_basis(dict(zip(op.wires, word, strict=True)))
-        gates += [Gate("CNOT", (), (wire, wires[-1])) for wire in wires[:-1]]
-        apply([Entry(gate, line) for gate in gates])
-        reset = op.hyperparameters.get("reset", False)
-        averaged = not str(op.meas_uid).startswith(ONE_TRAJECTORY)
-        outcome = primitives.measure(wires[-1], reset, op.postselect, averaged, line)
+        if isinstance(op, PauliMeasure):
+            outcome = primitives.measure_word(op.pauli_word, op.wires.labels, op.postselect, line)
+        else:
+            averaged = not str(op.meas_uid).startswith(ONE_TRAJECTORY)
+            outcome = primitives.measure(op.wires[0], op.reset, op.postselect, averaged, line)
         self._outcomes[op.meas_uid] = outcome
-        apply([Entry(gate._replace(adjoint=not gate.adjoint), line) for gate in gates[::-1]])
 
     def value_of(self, value: Any) -> Any:
         """A `MeasurementValue` as a tracer; anything else as it is."""

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+from jax.core import Tracer
 from jax.extend.core import JaxprEqn, Primitive
 from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.resource.resource import resources_from_tape
@@ -55,6 +56,18 @@ def _watch(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
     return call_host(scope, listener, operands, avals, [], "the log", True)
 
 
+def final_measurements(output: Any) -> list[Any]:
+    """Those of a quantum function's results that read the state."""
+    leaves = jax.tree.leaves(output, is_result)
+    return [
+        m
+        for m in leaves
+        if isinstance(m, MeasurementProcess)
+        and m.mv is None
+        and not isinstance(m.obs, Tracer | list)
+    ]
+
+
 class Log:
     """The `runs` of one program, in the order in which they end. Call it under no queue."""
 
@@ -63,14 +76,16 @@ class Log:
         """One of `TRACES`."""
         self.runs: list[Run] = []
 
+    def note(self, run: Run) -> None:
+        self.runs.append(run)
+
     def around(self, function: Callable[[], Any], device: Any, shots: Shots) -> Callable[[], Any]:
         """A quantum function for one of our back ends, which logs each of its runs."""
 
         def watched() -> Any:
             output = function()
             flush()
-            leaves = jax.tree.leaves(output, is_result)
-            measured = [m for m in leaves if isinstance(m, MeasurementProcess) and m.mv is None]
+            measured = final_measurements(output)
             ending = measured, shots if shots.has_partitioned_shots else shots.total_shots
             frozen = Frozen(ending)
 
@@ -84,7 +99,7 @@ class Log:
                     self.add(device, [tape.copy(operations=operations_in(reading, labels))])
                 else:
                     resources = resources_in(reading, labels, tape, self.keeps == "depth")
-                    self.runs.append(Run(device, tape, resources, settings.method_name))
+                    self.note(Run(device, tape, resources, settings.method_name))
                 return []
 
             address = instruction(Quantum.TRACE, result=INTEGER)

@@ -91,6 +91,14 @@ def _example(kind: Kind) -> tuple[Any, int]:
     return without_scopes(items)[0], size
 
 
+def name_and_size(kind: Kind) -> tuple[str, int]:
+    """As `qml.specs` would give them."""
+    if kind.name in CHANNEL_NAMES:
+        return kind.name, kind.wires
+    op, size = _example(kind)
+    return next(iter(resources_from_tape(QuantumScript([op]), False).gate_types)), size
+
+
 def resources_in(
     reading: Reading, labels: Sequence[Hashable], ending: QuantumScript, has_depth: bool
 ) -> Any:
@@ -98,10 +106,7 @@ def resources_in(
     types: Counter[str] = Counter()
     sizes: Counter[int] = Counter()
     for kind, count in reading.counts():
-        name, size = kind.name, kind.wires
-        if name not in CHANNEL_NAMES:
-            op, size = _example(kind)
-            (name,) = resources_from_tape(QuantumScript([op]), False).gate_types
+        name, size = name_and_size(kind)
         types[name] += count
         sizes[size] += count
     used = ending.copy(operations=[qml.Identity(_labelled(reading.wires, labels))])

@@ -18,6 +18,7 @@ from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Scope, rule, type_of
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.lowering import limits
+from qjit_frontend.quantum.lowering.passes import name_passes
 from qjit_frontend.quantum.lowering.register import CIRCUIT, Circuit, current_circuit
 from qjit_frontend.quantum.lowering.transformed import lower_transformed, noise_of_measurement
 from qjit_frontend.quantum.operators.expansion import (
@@ -27,11 +28,13 @@ from qjit_frontend.quantum.operators.expansion import (
     preparation,
 )
 from qjit_frontend.quantum.operators.gates import as_gate
+from qjit_frontend.quantum.operators.own_rules import own_decomposition
 from qjit_frontend.quantum.primitives import TARGET, Entry, Method, Outcome, Qubit, Settings
 from qjit_frontend.quantum.tracer_substitution import Frozen, tracers_in
 from qjit_frontend.tracing.specialisation import call_in_python, respecialise, specialisation
 from qjit_frontend.tracing.state import setting
 from qjit_passes.circuit.gates import Element, Gate, build_gate, read_gate, scalar_of
+from qjit_passes.circuit.passes import PASSES
 from qjit_passes.circuit.tables import build_table
 from qjit_passes.dialects.quantum import REGISTER
 from qjit_passes.ir.attributes import Line, attribute, constant_value, location, set_attributes
@@ -39,6 +42,7 @@ from qjit_passes.ir.builder import Values
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import F64, I64, is_array, size_of
 from qjit_passes.ops import Quantum, Runtime
+from qjit_runtime.backends.interface import KEEPS_WEIGHT
 from qjit_runtime.errors import CompileError
 
 # Shorter runs stay legible in the captured IR, and `simplify` makes their tables.
@@ -73,7 +77,6 @@ def _on_fresh_register(
         [REGISTER],
         method=settings.method,
         step=FloatAttr(settings.step, F64) if settings.method == "finite-diff" else None,
-        passes=" ".join(settings.passes) or None,
         backend=settings.backend,
         **{key: FloatAttr(x, F64) if type(x) is float else x for key, x in settings.attributes},
     )
@@ -90,9 +93,13 @@ def _on_fresh_register(
                 or settings.transform
                 or scope.translation.has_user_passes
             ),
+            wants_gates=settings.target.wants_gates
+            or any(PASSES[request.name].basis for request in settings.passes),
+            decompose=own_decomposition(settings.passes),
         )
         with setting(CIRCUIT, circuit), setting(TARGET, target), fast_indexing():
             limits.check_register(scope)
+            name_passes(scope, alloc, settings.passes)
             results = replace(scope, register=alloc.results[0]).run(function, values)
     except (CompileError, DeviceError, ValueError) as refused:
         if settings.target.method is Method.STABILISER and isinstance(refused, CompileError):
@@ -218,7 +225,10 @@ class _Resolver:
 
 def _build_gates(scope: Scope, gates: Iterable[tuple[Gate, Line | None]]) -> None:
     register = _register(scope)
-    wants_single_gates = current_circuit().settings.passes or scope.translation.has_user_passes
+    settings = current_circuit().settings
+    wants_single_gates = (
+        settings.passes or settings.is_outlined or scope.translation.has_user_passes
+    )
     for is_fixed, group in groupby(gates, lambda pair: pair[0].has_fixed_wires):
         stretch = list(group)
         if is_fixed and len(stretch) > _LONGEST_SPELT_OUT and not wants_single_gates:
@@ -290,6 +300,10 @@ def _instruction(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Value
         limits.check_matrix(scope, attributes["shape"], size_of(operands[-1]), attributes["what"])
     elif name == Quantum.CONTROL:
         limits.check_control(scope)
+    elif name == Quantum.END and "passes" not in attributes:
+        TARGET.set(
+            TARGET.get()._replace(wants_gates=False, decompose=None)
+        )  # until its register ends
     return scope.b.op(name, [_register(scope), *operands], results, **attributes).results
 
 
@@ -300,8 +314,12 @@ def _measure(scope: Scope, equation: JaxprEqn, wires: SSAValue) -> SSAValue:
     if current_circuit().scopes:
         raise scope.refusal("A measurement cannot be in ctrl or adjoint", ValueError)
     kept = params["postselect"]
-    code = -1 if kept is None else kept + 2 * current_circuit().settings.keeps_shots
-    operands = [_register(scope), scope.b.load(wires, [0])]
+    code = -1 if kept is None else kept + KEEPS_WEIGHT * current_circuit().settings.keeps_shots
+    operands = [_register(scope), *(scope.b.load(wires, [k]) for k in range(size_of(wires)))]
+    if word := params.get("word"):
+        return scope.b.value(
+            Quantum.PAULI_MEASURE, operands, I64, word=word, reset=False, postselect=code
+        )
     noise = noise_of_measurement(scope, wires, params["reset"], kept)
     noise(is_after=False)
     outcome = scope.b.value(Quantum.MEASURE, operands, I64, reset=params["reset"], postselect=code)
@@ -388,7 +406,7 @@ def _prepare(scope: Scope, equation: JaxprEqn, state: SSAValue, wires: SSAValue)
     what, line = equation.params["what"], equation.params["line"]
     _locate(scope, line)
     limits.check_matrix(scope, "state", size_of(wires), what)
-    if _are_untouched(scope, wires):
+    if not TARGET.get().wants_gates and _are_untouched(scope, wires):
         operands = [_register(scope), state, wires]
         return scope.b.op(Quantum.MATRIX, operands, shape="state", what=what).results
 

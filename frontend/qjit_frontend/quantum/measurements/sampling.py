@@ -21,10 +21,10 @@ from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, KeptS
 from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.measurements.shadows import SHADOWS
 from qjit_frontend.quantum.operators.coincidence import with_comparable_wires
-from qjit_frontend.quantum.operators.gates import to_z_basis
 from qjit_frontend.quantum.operators.observables import Word
 from qjit_frontend.quantum.primitives import check, sampled_p
 from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_passes.circuit.gates import to_z_basis
 from qjit_passes.ir.attributes import Line
 from qjit_runtime.backends.interface import NOT_FINITE
 

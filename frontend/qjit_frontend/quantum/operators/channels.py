@@ -15,11 +15,10 @@ from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel
 
 from qjit_frontend.quantum.operators.expansion import Expander, expands
-from qjit_frontend.quantum.operators.gates import to_z_basis
 from qjit_frontend.quantum.primitives import TARGET, Method, Start, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.specialisation import respecialise
-from qjit_passes.circuit.gates import Gate
+from qjit_passes.circuit.gates import gather_parity
 from qjit_runtime.gates import CHANNEL_NAMES
 
 Terms = Sequence[tuple[Any, Any]]
@@ -183,8 +182,8 @@ def _wide_pauli_error(out: Expander, op: Any) -> None:
     word = {
         w: x for w, x in zip(op.wires, op.hyperparameters["operators"], strict=True) if x != "I"
     }
-    *others, last = word or op.wires[:1]
-    gather = [*to_z_basis(word), *(Gate("CNOT", (), (wire, last)) for wire in others)]
+    *_, last = word or op.wires[:1]
+    gather = gather_parity(word or {last: "Z"})
     out.apply(*gather, qml.PauliError("Z" if word else "I", op.data[0], [last]))
     with out.inside(Start()):
         out.apply(*gather)

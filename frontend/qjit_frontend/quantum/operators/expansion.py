@@ -37,6 +37,7 @@ RULES: dict[type, Rule] = {}
 
 WIDEST_MATRIX = 12
 _WIDEST_HOST_MATRIX = 10
+_WIDEST_SYNTHESISED = 5
 _LONGEST_UNROLLED = 4
 _DEFINITIONS = {"decomposition", "compute_decomposition", "matrix", "compute_matrix"}
 
@@ -102,7 +103,9 @@ class Expander:
     def apply(self, *ops: Any) -> None:
         for op in ops:
             gate = op if type(op) is Gate else as_gate(op)
-            if gate is None:
+            if gate is None and (own := TARGET.get().decompose) and (parts := own(op)) is not None:
+                self.apply(*parts)
+            elif gate is None:
                 _rule_for(type(op))(self, op)
             elif any(map(is_complex_variable, gate.parameters)):
                 self._by_matrix(gate)
@@ -138,7 +141,9 @@ class Expander:
             return self.by_cases(op)
         op = self.own_row(op)
         has_matrix = op.has_matrix and len(op.wires) <= WIDEST_MATRIX
-        if not (has_matrix and is_users(type(op)) and len(op.wires) <= 4):
+        if TARGET.get().wants_gates or not (
+            has_matrix and is_users(type(op)) and len(op.wires) <= 4
+        ):
             try:
                 parts = _decomposition(with_comparable_wires(op, self.line))
             except (OperatorPropertyUndefined, *NEEDS_CONCRETE_VALUE) as error:
@@ -202,8 +207,26 @@ class Expander:
         self.flush()
         return entries
 
+    def _has_gates(self, entries: Any, what: str) -> bool:
+        """The angles of a matrix's decomposition have no derivative at some matrices."""
+        if isinstance(entries, Tracer) and TARGET.get().is_differentiated:
+            return False
+        square = (
+            abs(entries) ** 2 - 1
+            if entries.ndim == 1
+            else entries @ entries.conj().T - np.eye(len(entries))
+        )
+        self.check(
+            abs(square).max() < 1e-6, f"{what} is not unitary, so it cannot be made of gates"
+        )
+        return True
+
     def matrix(self, entries: Any, wires: Sequence[Any], what: str, diagonal: bool = False) -> None:
         entries = self._entries(entries, wires, what, 1 if diagonal else 2)
+        if TARGET.get().wants_gates and self._has_gates(entries, what):
+            kind = qml.DiagonalQubitUnitary if diagonal else qml.QubitUnitary
+            phase = [qml.GlobalPhase(-qml.math.angle(entries.ravel()[0]))]
+            return self.apply(*(kind(entries, wires).decomposition() if len(wires) else phase))
         places, shape = positions(wires, what, self.line), "diagonal" if diagonal else "matrix"
         primitives.instruction(
             Quantum.MATRIX, entries, places, line=self.line, shape=shape, what=what
@@ -228,6 +251,10 @@ class Expander:
         """Applies exp(sum of exponents times words), whose wires must all differ."""
         self.flush()
         wires, masks = word_masks(words)
+        if TARGET.get().wants_gates and len(wires) <= _WIDEST_SYNTHESISED:
+            matrices = [qml.pauli.PauliWord(word).to_mat(wires) for word in words]
+            exponent = qml.math.tensordot(exponents, np.array(matrices, complex), 1)
+            return self.matrix(qml.math.expm(exponent), wires, what)
         operands = as_array(exponents, np.complex128), positions(wires, what, self.line), masks
         primitives.instruction(
             Quantum.EVOLVE, *operands, line=self.line, unitary=is_unitary, what=what

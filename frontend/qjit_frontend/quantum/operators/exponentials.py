@@ -11,11 +11,10 @@ from pennylane.ops.op_math import Exp
 from qjit_frontend.compat.jax import constant_of, maker_of, operands_of
 from qjit_frontend.quantum.operators.coincidence import count_cases, has_too_many_cases
 from qjit_frontend.quantum.operators.expansion import WIDEST_MATRIX, Expander, expands
-from qjit_frontend.quantum.operators.gates import to_z_basis
 from qjit_frontend.quantum.operators.observables import Word, as_pauli_sum, pauli_terms
 from qjit_frontend.quantum.primitives import TARGET, Method, Start, as_array
 from qjit_frontend.quantum.tracer_substitution import tracers_in
-from qjit_passes.circuit.gates import Gate
+from qjit_passes.circuit.gates import gather_parity
 from qjit_runtime.gates import WIDEST_MASK
 
 _WIDEST_AS_MATRIX = 3
@@ -43,8 +42,8 @@ def rotate(out: Expander, word: Word, angle: Any) -> None:
 
 def _stretch(out: Expander, word: Word, exponent: Any, what: str) -> None:
     """exp(exponent word), which is not unitary. The word's parity is gathered on its last wire."""
-    *others, last = word
-    gather = [*to_z_basis(word), *(Gate("CNOT", (), (wire, last)) for wire in others)]
+    *_, last = word
+    gather = gather_parity(word)
     out.apply(*gather)
     out.matrix(qml.math.exp(exponent * np.array([1, -1])), [last], what, diagonal=True)
     with out.inside(Start()):

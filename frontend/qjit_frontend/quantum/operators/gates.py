@@ -16,8 +16,22 @@ from qjit_frontend.quantum.primitives import End, Start
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.gates import GATES, OPERATORS, WIDEST_MASK
 
+
+class MS(qml.operation.Operation):
+    """The Mølmer-Sørensen gate of trapped ions, which is `IsingXX` under another name."""
+
+    num_wires, num_params, ndim_params = 2, 1, (0,)
+    grad_method, parameter_frequencies = "A", ((1,),)  # type: ignore[assignment]
+    compute_matrix = staticmethod(qml.IsingXX.compute_matrix)
+
+    @staticmethod
+    def compute_decomposition(angle: Any, wires: Any) -> list[Any]:  # type: ignore[override]
+        return [qml.IsingXX(angle, wires)]
+
+
 # By exact class: a subclass may mean something else.
-_NAMES: dict[type, str] = {getattr(qml, name): name for name in OPERATORS} | {qml.U1: "PhaseShift"}
+_NAMES: dict[type, str] = {getattr(qml, name): name for name in OPERATORS}
+_NAMES |= {qml.U1: "PhaseShift", MS: "MS"}
 
 
 def is_gate_class(kind: type) -> bool:
@@ -76,7 +90,9 @@ def as_operator(gate: Gate) -> Any:
     """Undoes `as_gate`."""
     controls, targets = gate.wires[: len(gate.controls)], gate.wires[len(gate.controls) :]
     word = [gate.word] if gate.word else []
-    op = getattr(qml, gate.name)(*gate.parameters, *word, wires=targets)
+    op = (MS if gate.name == "MS" else getattr(qml, gate.name))(
+        *gate.parameters, *word, wires=targets
+    )
     op = qml.adjoint(op) if gate.adjoint else op
     return qml.ctrl(op, controls, gate.controls) if controls else op
 
@@ -84,17 +100,6 @@ def as_operator(gate: Gate) -> Any:
 def inverse_of(op: Any) -> Any:
     """A channel stands for the noise of the gate beside it, which the inverse gate has too."""
     return op if isinstance(op, qml.operation.Channel) else qml.adjoint(op)
-
-
-def to_z_basis(letters: dict[Any, str]) -> list[Gate]:
-    """The gates after which measuring Z on each wire measures its Pauli letter."""
-    gates = []
-    for wire, letter in letters.items():
-        if letter == "Y":
-            gates.append(Gate("S", (), (wire,), adjoint=True))
-        if letter in "XY":
-            gates.append(Gate("Hadamard", (), (wire,)))
-    return gates
 
 
 def without_scopes(items: Iterable[Any]) -> list[Any]:

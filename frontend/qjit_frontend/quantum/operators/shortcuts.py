@@ -7,6 +7,7 @@ import pennylane as qml
 
 from qjit_frontend.quantum.operators.expansion import Expander, expands, is_complex_variable
 from qjit_frontend.quantum.primitives import TARGET, Method, Start
+from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_passes.circuit.gates import Gate
 from qjit_runtime.gates import WIDEST_MASK
 
@@ -20,11 +21,12 @@ def _is_hidden() -> bool:
 @expands(qml.FlipSign)
 def _flip_sign(out: Expander, op: Any) -> None:
     """A controlled Z keeps a real state real, as a phase of pi does not."""
-    bits = dict(zip(op.wires, map(bool, op.hyperparameters["arr_bin"]), strict=True))
-    if not _is_hidden() or len(bits) > WIDEST_MASK:
-        with out.inside(Start(op.wires, list(op.hyperparameters["arr_bin"]))):
+    values = list(op.hyperparameters["arr_bin"])
+    if not _is_hidden() or len(values) > WIDEST_MASK or tracers_in(values):
+        with out.inside(Start(op.wires, values)):
             out.gate("GlobalPhase", (), np.pi)
         return
+    bits = dict(zip(op.wires, map(bool, values), strict=True))
     target = max(bits, key=bits.__getitem__)
     flips = [] if bits.pop(target) else [Gate("PauliX", (), (target,))]
     out.apply(*flips, Gate("PauliZ", (), (*bits, target), (*bits.values(),)), *flips)

@@ -16,9 +16,13 @@ from qjit_frontend.compat.jax import StagedTracer, lenient_promotion
 from qjit_frontend.compat.pennylane import own_queues, shots_of, with_last_options
 from qjit_frontend.quantum.capture.recording import record_tape
 from qjit_frontend.quantum.fast_indexing import fast_indexing
+from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.quantum.inspection.outline import Outline
 from qjit_frontend.quantum.python_devices.unrolling import NotUnrollableError, execute_function
+from qjit_frontend.quantum.qnode.levels import at_level
 from qjit_frontend.quantum.qnode.metrics import metric_from_tangents
 from qjit_frontend.quantum.qnode.noise_models import with_readout_noise
+from qjit_frontend.quantum.qnode.passes import DEFAULT_PASSES
 from qjit_frontend.quantum.qnode.planning import UnknownWiresError, simulate
 from qjit_frontend.quantum.qnode.routes import Route, backend_of, choose_route, is_replaceable
 from qjit_frontend.quantum.qnode.tapes import through_pipeline
@@ -33,7 +37,7 @@ from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal, warn
 from qjit_frontend.tracing.specialisation import Obstacle, note
-from qjit_frontend.tracing.state import converted
+from qjit_frontend.tracing.state import converted, setting
 
 
 def _staged(tracer: Any) -> Any:
@@ -102,6 +106,10 @@ def _as_tape(qnode: qml.QNode, function: _Call, shots: Shots, met: Met) -> Any:
 
 
 def _at_run_time(qnode: qml.QNode, function: _Call, shots: Shots, met: Met) -> Any:
+    if isinstance(WATCHER.get(), Outline):
+        raise refusal(
+            f"The gates of '{name_of(qnode)}' are known only once its transforms have run in Python"
+        )
     warn_of_default_passes()
     if not is_replaceable(qnode.device):
         return execute_function(qnode, function, shots)
@@ -130,6 +138,14 @@ def _with_argnums(qnode: qml.QNode, args: tuple[Any, ...]) -> qml.QNode:
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if tracers_in(qnode.device.wires):
         raise refusal("A device's wires must be known when compiling; make their number static")
+    if isinstance(outline := WATCHER.get(), Outline):
+        qnode = at_level(qnode, outline)
+        with setting(DEFAULT_PASSES, ()):
+            return _call(qnode, args, kwargs)
+    return _call(qnode, args, kwargs)
+
+
+def _call(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if backend_of(qnode.device) and qnode.device.tracker.active:
         warn("qml.Tracker does not see compiled circuits; use qjit.specs")
     qnode = _with_argnums(qnode, args)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -21,6 +22,8 @@ from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.quantum.capture.recorder import Recorder, forget_cached_traces, on_top
 from qjit_frontend.quantum.capture.recording import Recording, record
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
+from qjit_frontend.quantum.inspection.outline import Export, Outline, ended
+from qjit_frontend.quantum.inspection.tracking import tracker_of
 from qjit_frontend.quantum.measurements.averages import SPECTRAL
 from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON, Counts
 from qjit_frontend.quantum.measurements.requests import Request, describe
@@ -43,7 +46,7 @@ from qjit_frontend.quantum.qnode.transforms import Staging
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, blame
 from qjit_frontend.tracing.functions import name_of
-from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.source import current_line, refusal, warn
 from qjit_frontend.tracing.specialisation import (
     Obstacle,
     call_in_python,
@@ -51,6 +54,7 @@ from qjit_frontend.tracing.specialisation import (
     specialisation,
 )
 from qjit_passes.circuit.gates import Gate
+from qjit_passes.circuit.passes import PASSES
 from qjit_runtime.errors import CompileError
 
 _SHIFT_METHODS = ("parameter-shift", "param_shift", "hadamard", "spsa", "direct", "reversed")
@@ -234,8 +238,11 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     selects = [measure["postselect"] is not None for measure in measures]
     is_bulk = outcomes is Outcomes.ALL_BRANCHES and isinstance(shots.total_shots, int)
     replay = None
+    passes = staging.compiled_passes
+    passes_measure = any(PASSES[request.name].measures for request in passes)
     if (
         is_bulk
+        and not passes_measure
         and not any(selects)
         and WATCHER.get() is None
         and not is_steered(circuit.body.function)
@@ -250,9 +257,9 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         has_noise and kind.takes_noise,
         requests,
         shots,
-        len(measures),
+        len(measures) + passes_measure,
         outcomes is Outcomes.ONE_TRAJECTORY,
-        not measures or replay is not None,
+        not (measures or passes_measure) or replay is not None,
         staging.is_folded,
         getattr(device, "split_over", None) is not None,
         _diff_method(qnode, shots, Method.STATE_VECTOR)[0] == "finite-diff",
@@ -267,6 +274,10 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
             call_in_python(device.name, "its state has a form of its own")
         if choice.objections and (survey.not_clifford or not kind.is_clifford):
             call_in_python(device.name, survey.not_clifford or "no back end suits the circuit")
+    if "state" in kinds and any(
+        "GlobalPhase" not in x.options.get("gate_set", ["GlobalPhase"]) for x in passes
+    ):
+        warn("The gate set has no GlobalPhase, so the state is right only up to a global phase")
     if kind.methods:
         note(f"the QNode '{name}' runs by the method {choice.name}")
     if choice.backend == "frames" and measures:
@@ -301,7 +312,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         labels,
         None if device.wires is None else device.wires.labels,
         *_diff_method(qnode, shots, method),
-        staging.passes,
+        passes,
         batch_size(steps),
         keeps_shots=fills and all(selects),
         backend=choice.backend,
@@ -354,6 +365,24 @@ def _as_returned(request: Request, result: Any) -> Any:
     return Counts(result[0], result[1], is_bits, bool(request.options["all_outcomes"]))
 
 
+def _outlined(plan: Plan, export: Export | None) -> Plan:
+    """It has all the device's wires. An exported circuit is one run, whose outcomes are random."""
+    labels = plan.settings.device_wires or plan.settings.labels
+    if plan.settings.device_wires is None:
+        with suppress(TypeError):
+            labels = tuple(sorted(labels))  # type: ignore[type-var]
+    if export is not None and plan.settings.batch is not None:
+        raise refusal("An exported program has one circuit, but this is a batch")
+    settings = replace(
+        plan.settings,
+        labels=tuple(dict.fromkeys((*((export and export.wires) or ()), *labels))),
+        target=plan.settings.target._replace(wants_gates=export is not None),
+        is_outlined=True,
+    )
+    outcomes = Outcomes.NONE if export else plan.outcomes
+    return replace(plan, settings=settings, outcomes=outcomes, comm=None, seed=None)
+
+
 def simulate(
     qnode: qml.QNode,
     function: Callable[[], Any],
@@ -366,9 +395,12 @@ def simulate(
     With a shot vector, a tuple of those. If it `may_decline`, an `Obstacle` where only a tape means
     exactly what the circuit does in PennyLane.
     """
-    function = partial(_spread, function)
-    if log := WATCHER.get():
-        function = log.around(function, qnode.device, shots)
+    function, log = partial(_spread, function), WATCHER.get()
+    tracker = None if log else tracker_of(qnode.device)
+    if staging.compiled_passes and not isinstance(log, Outline):
+        function = partial(ended, function)
+    if watcher := log or tracker:
+        function = watcher.around(function, qnode.device, shots)
     line = current_line()
 
     def request(recorder: Recorder, result: Any) -> Request:
@@ -383,7 +415,16 @@ def simulate(
         if _sees_allocations(qnode.device, circuit):
             return Obstacle("a measurement of all wires leaves out those that are allocated")
     plan = _plan(qnode, circuit, shots, staging)
-    if plan.settings.backend == "trace" and not _suits_trace(circuit):
+    if isinstance(log, Outline):
+        plan = _outlined(plan, log.export)
+    elif tracker:
+        plan.settings = replace(
+            plan.settings,
+            attributes=(("trace", tracker.keeps),),
+            target=plan.settings.target._replace(is_watched=True, may_be_noisy=True),
+            python_device=None,
+        )
+    elif plan.settings.backend == "trace" and not _suits_trace(circuit):
         call_in_python(qnode.device.name, "an outcome or a measurement needs that")
     is_too_wide = log and not plan.comm and log.can_do_without_state(len(plan.settings.labels))
     is_stateless = plan.settings.backend == "trace" or is_too_wide

@@ -9,7 +9,8 @@ from pennylane.measurements import Shots
 
 from qjit_frontend.compat.pennylane import debugger_of, is_plain_null_qubit
 from qjit_frontend.quantum.qnode.devices import kind_of
-from qjit_frontend.quantum.qnode.transforms import is_pass, needs_tape, transform_name
+from qjit_frontend.quantum.qnode.passes import is_pass
+from qjit_frontend.quantum.qnode.transforms import needs_tape, transform_name
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import Obstacle, specialisation

@@ -22,6 +22,7 @@ from qjit_frontend.quantum.capture.recorder import on_top
 from qjit_frontend.quantum.capture.recording import is_result
 from qjit_frontend.quantum.python_devices.execution import execute_tapes
 from qjit_frontend.quantum.qnode import grad_recipes
+from qjit_frontend.quantum.qnode.passes import count_tape_transforms, is_pass
 from qjit_frontend.quantum.qnode.planning import simulate
 from qjit_frontend.quantum.qnode.routes import backend_of
 from qjit_frontend.quantum.qnode.transforms import Staging, with_default_passes
@@ -47,17 +48,18 @@ def _replay(operations: Sequence[Any], measurements: Sequence[Any]) -> list[Any]
 
 def _simulate_tapes(qnode: qml.QNode, tapes: Sequence[QuantumScript]) -> list[Any]:
     """Exact circuits that differ only in their measurements run once."""
-    results = []
+    results, transforms = [], list(qnode.compile_pipeline)
+    staging = Staging.of(transforms[count_tape_transforms(transforms) :])
     for _, run in groupby(tapes, lambda t: id(t) if t.shots else [*map(id, t.operations)]):
         alike = list(run)
-        if qnode.device.wires is None or alike[0].shots:
+        if qnode.device.wires is None or alike[0].shots or staging.passes:
             batches = [[tape] for tape in alike]
         else:
             batches = [alike]
         for batch in batches:
             first = batch[0]
             replay = partial(_replay, first.operations, [m for t in batch for m in t.measurements])
-            found = simulate(qnode, replay, first.shots, Staging.of([]))
+            found = simulate(qnode, partial(staging.run, replay), first.shots, staging)
             if first.shots.has_partitioned_shots:
                 results.append(tuple(map(_as_tape_result, found)))
             else:
@@ -169,6 +171,9 @@ def through_pipeline(
 ) -> Any:
     """What a quantum function returned, with results after the transforms; or an `Obstacle`."""
     pipeline = copy.copy(qnode.compile_pipeline)
+    if backend_of(qnode.device) and not pipeline.is_informative:
+        while len(pipeline) and is_pass(pipeline[-1]):  # these run in the compiler
+            pipeline.pop()
     if len(pipeline) and tracers_in([op.wires for op in tape]):
         return Obstacle("a transform would take two traced wires to be different")
     pipeline.set_classical_component(qnode, args, kwargs)

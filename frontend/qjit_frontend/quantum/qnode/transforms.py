@@ -1,35 +1,40 @@
 """Which of a QNode's transforms and passes can run where, if its circuit is not a tape."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import jax
-import pennylane as qml
 from pennylane.exceptions import DecompositionError, DeviceError, OperatorPropertyUndefined
 from pennylane.measurements import MeasurementProcess
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
-from pennylane.transforms.core import BoundTransform
 
 from qjit_frontend.quantum.capture.conditional_results import Choice
 from qjit_frontend.quantum.capture.modifiers import adjoint
 from qjit_frontend.quantum.capture.recorder import flush, on_top
 from qjit_frontend.quantum.capture.recording import is_result
 from qjit_frontend.quantum.lowering.transformed import OnStretches
-from qjit_frontend.quantum.primitives import Entry, apply
+from qjit_frontend.quantum.measurements.bases import diagonalised
+from qjit_frontend.quantum.primitives import Entry, apply, instruction
 from qjit_frontend.quantum.qnode import noise_models
+from qjit_frontend.quantum.qnode.passes import (
+    DEFAULT_PASSES,
+    DIAGONALISE,
+    count_tape_transforms,
+    is_pass,
+    request_of,
+)
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import current_line, warn
 from qjit_frontend.tracing.specialisation import Obstacle
-from qjit_frontend.tracing.state import setting
-from qjit_passes.circuit.passes import PASSES
+from qjit_passes.circuit.passes import Request
 from qjit_passes.ir.attributes import Line
+from qjit_passes.ops import Quantum
 
 # These give equivalent operators for any stretch of a circuit.
 _LOCAL = {
@@ -52,19 +57,8 @@ _CANNOT_TRANSFORM = (
     RecursionError,
 )
 
-DEFAULT_PASSES: ContextVar[tuple[str, ...]] = ContextVar("passes", default=())
-"""The circuit passes of every QNode that is called."""
-
 FIRST_TRANSFORM: ContextVar[Any] = ContextVar("first_transform", default=None)
 """Goes before the transforms of every QNode that is called."""
-
-
-def default_passes(names: Iterable[str]) -> AbstractContextManager[None]:
-    """Gives these circuit passes to every QNode that is called inside."""
-    added = tuple(name.replace("-", "_") for name in names)
-    if unknown := [name for name in added if name not in PASSES]:
-        raise ValueError(f"There is no pass called '{unknown[0]}'; choose from {', '.join(PASSES)}")
-    return setting(DEFAULT_PASSES, DEFAULT_PASSES.get() + added)
 
 
 def transform_name(transform: Any) -> str:
@@ -76,17 +70,15 @@ def transform_name(transform: Any) -> str:
     return name_of(function) if is_known else f"{function.__module__}.{name_of(function)}"
 
 
-def is_pass(transform: Any) -> bool:
-    """Whether one of the compiler's circuit passes does the same."""
-    return transform_name(transform) in PASSES and not (transform.args or transform.kwargs)
-
-
 def needs_tape(transform: Any) -> bool:
     known = {*_LOCAL, *_DISPENSABLE, _AT_THE_END, _FOLDING}
-    return transform_name(transform) not in known and not noise_models.goes_by_gate(transform)
+    is_known = transform_name(transform) in known or is_pass(transform)
+    return not (is_known or noise_models.goes_by_gate(transform))
 
 
 def _is_local(transform: Any) -> bool:
+    if is_pass(transform):
+        return transform_name(transform) != DIAGONALISE
     if noise_models.goes_by_gate(transform):
         return True
     if (name := transform_name(transform)) == _FOLDING:
@@ -114,7 +106,7 @@ def _transformed(
 class Staging(NamedTuple):
     """How the transforms of a QNode run if it is staged with its loops and branches."""
 
-    passes: tuple[str, ...]
+    passes: tuple[Request, ...]
     on_stretches: OnStretches | None = None
     at_the_end: Sequence[Any] = ()
     """The transforms from the first one that changes the measurements on."""
@@ -128,12 +120,14 @@ class Staging(NamedTuple):
 
     @staticmethod
     def of(transforms: Sequence[Any]) -> "Staging":
-        kept = [t for t in transforms if _is_local(t) or transform_name(t) == _AT_THE_END]
+        count = count_tape_transforms(transforms)
+        passes, transforms = [*transforms[count:], *DEFAULT_PASSES.get()], transforms[:count]
+        kept = [
+            t for t in transforms if _is_local(t) or transform_name(t) in (_AT_THE_END, DIAGONALISE)
+        ]
         foldings = [t for t in transforms if transform_name(t) == _FOLDING]
         left_out = [transform_name(t) for t in transforms if t not in [*kept, *foldings]]
         line = current_line()
-        passes = [transform_name(t) for t in takewhile(is_pass, reversed(kept))][::-1]
-        kept = kept[: len(kept) - len(passes)]
         local = [noise_models.of_gates(t) for t in kept if _is_local(t)]
         noise = [*filter(noise_models.goes_by_gate, kept)]
 
@@ -146,7 +140,7 @@ class Staging(NamedTuple):
             any(map(noise_models.reads_wires, noise)),
         )
         return Staging(
-            (*DEFAULT_PASSES.get(), *passes),
+            tuple(map(request_of, passes)),
             on_stretches if local else None,
             [t for t in dropwhile(_is_local, kept) if t not in noise],
             left_out,
@@ -156,45 +150,58 @@ class Staging(NamedTuple):
             [model for model in map(noise_models.of_measurements, noise) if model],
         )
 
+    @property
+    def compiled_passes(self) -> tuple[Request, ...]:
+        return tuple(request for request in self.passes if request.name != DIAGONALISE)
+
     def run(self, function: Callable[[], Any]) -> Any:
         """Calls a quantum function, and gives what it returns after the transforms."""
         output = function()
         for _ in range(self.folds):
             adjoint(lambda: (function(), None)[1])()
             function()
-        return self.finish(output)
+        if self.at_the_end:
+            leaves = jax.tree.leaves(output, is_result)
+            wires = [x.wires for x in leaves if isinstance(x, MeasurementProcess) and x.mv is None]
+            if tracers_in(wires):
+                warn(f"The transform '{_AT_THE_END}' is left out: the measurements are not fixed")
+            else:
+                output = _remeasured(
+                    output, partial(_transformed, self.at_the_end, line=current_line())
+                )
+        for k, request in enumerate(self.passes):
+            if request.name == DIAGONALISE:
+                if earlier := sum(other.name != DIAGONALISE for other in self.passes[:k]):
+                    flush()
+                    instruction(Quantum.END, passes=earlier)
+                output = _remeasured(output, partial(diagonalised, **request.options))
+        return output
 
-    def finish(self, output: Any) -> Any:
-        """What a quantum function returns, after the gates that its new measurements need."""
-        if not self.at_the_end:
-            return output
-        flush()
-        leaves, tree = jax.tree.flatten(output, is_result)
-        places = [
-            i for i, x in enumerate(leaves) if isinstance(x, MeasurementProcess) and x.mv is None
-        ]
-        tape, line = QuantumScript([], [leaves[i] for i in places]), current_line()
-        if tracers_in(tape.wires) or any(isinstance(leaf, Choice) for leaf in leaves):
-            warn(f"The transform '{_AT_THE_END}' is left out: the measurements are not fixed")
-            return output
-        with on_top(AnnotatedQueue()):
-            tape = _transformed(self.at_the_end, tape, line)
-        apply([Entry(op, line) for op in tape.operations])
-        changed = dict(zip(places, tape.measurements, strict=True))
-        return jax.tree.unflatten(tree, [changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+def _remeasured(output: Any, transform: Callable[[QuantumScript], QuantumScript]) -> Any:
+    """What a quantum function returns, after the gates that its new measurements need."""
+    flush()
+    leaves, tree = jax.tree.flatten(output, is_result)
+    if any(isinstance(leaf, Choice) for leaf in leaves):
+        warn(f"The transform '{_AT_THE_END}' is left out: the measurements are not fixed")
+        return output
+    places = [i for i, x in enumerate(leaves) if isinstance(x, MeasurementProcess) and x.mv is None]
+    with on_top(AnnotatedQueue()):
+        tape = transform(QuantumScript([], [leaves[i] for i in places]))
+    apply([Entry(op, current_line()) for op in tape.operations])
+    changed = dict(zip(places, tape.measurements, strict=True))
+    return jax.tree.unflatten(tree, [changed.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
 def with_default_passes(tapes: Sequence[QuantumScript]) -> Sequence[QuantumScript]:
-    """For a device that is called through Python, PennyLane's transforms stand in for them."""
-    names = DEFAULT_PASSES.get()
-    if names and tracers_in([tape.wires for tape in tapes]):
+    """For a device that is called through Python."""
+    if (passes := DEFAULT_PASSES.get()) and tracers_in([tape.wires for tape in tapes]):
         warn_of_default_passes()
         return tapes
-    transforms = [BoundTransform(getattr(qml.transforms, name)) for name in names]
     with on_top(AnnotatedQueue()):
-        return [_transformed(transforms, tape, current_line()) for tape in tapes]
+        return [_transformed(passes, tape, current_line()) for tape in tapes]
 
 
 def warn_of_default_passes() -> None:
-    for name in DEFAULT_PASSES.get():
+    for name in map(transform_name, DEFAULT_PASSES.get()):
         warn(f"The pass '{name}' is left out: the gates are known only at run time, in Python")
