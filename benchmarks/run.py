@@ -19,6 +19,7 @@ BENCHMARKS = {
     "compile_scaling": None,
     "circuit_scaling": None,
     "counting": None,
+    "passes": None,
     "methods": None,
     "tape": None,
     "ranks": None,

@@ -138,7 +138,7 @@ def _paint(layout: _Layout, labels: Sequence[Any], ending: str) -> tuple[Any, An
     figure.subplots_adjust(0, 0, 1, 1)
     axes.set(xlim=(-1.4, span - 1.4), ylim=(bottom, top))
     axes.axis("off")
-    style = {"fontsize": 8, "family": "monospace", "va": "center"}
+    style: dict[str, Any] = {"fontsize": 8, "family": "monospace", "va": "center"}
     for row, y in heights.items():
         axes.plot(
             [0, right],

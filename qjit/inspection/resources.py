@@ -30,11 +30,15 @@ class Specs(CircuitSpecs):
 
 def _levels(asked: Any, names: Sequence[str], markers: dict[str, int]) -> list[int]:
     every = range(len(names))
-    by_name = {"all": every, "all-mlir": every[names.index(BEFORE_PASSES) :], "user": every[-1:]}
-    by_name |= {label: [k] for label, k in markers.items()}  # type: ignore[misc]
+    by_name: dict[Any, Sequence[int]] = {
+        "all": every,
+        "all-mlir": every[names.index(BEFORE_PASSES) :],
+        "user": every[-1:],
+    }
+    by_name |= {label: [k] for label, k in markers.items()}
     if isinstance(asked, slice):
         return [*every[asked]]
-    found = set()
+    found: set[int] = set()
     for level in asked if isinstance(asked, list | tuple | range) else [asked]:
         if not (
             level in every

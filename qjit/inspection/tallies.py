@@ -80,7 +80,7 @@ def kind_of(circuit: Circuit, step: Any) -> Named | Kind | None:
 
 
 def op_of(step: Any) -> Operation:
-    return step.origin if type(step) is Gate else step.op  # type: ignore[return-value]
+    return step.origin if type(step) is Gate else step.op
 
 
 def _kinds(circuit: Circuit, block: Block) -> Iterator[tuple[Operation, Hashable]]:

@@ -107,8 +107,9 @@ class Outlined(NamedTuple):
 
 def outline_of(fn: Callable[..., Any], outline: Outline, args: Any, kwargs: Any) -> Outlined:
     watched, args = _watched(fn, args)
-    leaves, tree = handles.opened(*watched._flatten(args, kwargs))
-    values = [arguments.annotated_type(leaf) or getval(leaf) for leaf in leaves]
+    leaves, tree = watched._flatten(args, kwargs)
+    leaves, tree = handles.opened([arguments.annotated_type(x) or x for x in leaves], tree)
+    values = [*map(getval, leaves)]
     leaves = arguments.readable(watched.original_function, tree, values)
     with setting(WATCHER, outline), own_queues(), compiling(watched.__name__):
         executable = watched._capture(watched._signature_of(tree, leaves, flags_of(values)), values)

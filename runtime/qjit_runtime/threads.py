@@ -166,7 +166,7 @@ _WORDS = [int] * MOST_ARGUMENTS
 @kernel
 def _call_routine(data: Ptr) -> Ptr:
     words = k.cast(Ptr[int], data)
-    routine = k.cast(Callable[_WORDS, None], k.cast(Ptr, words[0]))  # type: ignore[arg-type]
+    routine = k.cast(Callable[_WORDS, None], k.cast(Ptr, words[0]))
     routine(*[words[1 + i] for i in k.unroll(MOST_ARGUMENTS)])
     return NULL
 

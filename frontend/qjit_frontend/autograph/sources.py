@@ -40,8 +40,8 @@ def _lambda_of(code: CodeType) -> ast.AST | None:
         if isinstance(node, ast.Lambda)
         and node.lineno == code.co_firstlineno
         and all(
-            (node.body.lineno, node.body.col_offset) <= start  # type: ignore[operator]
-            and end <= (node.body.end_lineno, node.body.end_col_offset)  # type: ignore[operator]
+            (node.body.lineno, node.body.col_offset) <= start
+            and end <= (node.body.end_lineno, node.body.end_col_offset)
             for start, end in spans
         )
     ]

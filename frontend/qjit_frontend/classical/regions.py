@@ -78,6 +78,8 @@ def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | 
     else:
         low, high = (start, stop) if bounds[2] > 0 else (stop, start)
         size = step.like(abs(bounds[2]))
+        if abs(bounds[2]) == 1:
+            return (high.apply("max", low) - low).value
     return (low < high).select((high - low - 1).op(Arith.DIVUI, size) + 1, 0).value
 
 

@@ -131,7 +131,7 @@ def half_of_item(
 ) -> Values:
     """Its gates, or if it `reads`, all the rest."""
     b, block = scope.b, item.body.block
-    names = dict(zip(block.args, arguments, strict=True))
+    names: dict[SSAValue, SSAValue] = dict(zip(block.args, arguments, strict=True))
     for op in _straightened(scope.translation.functions, block, names):
         if op.name == Quantum.ALLOC:
             names[op.results[0]] = register

@@ -311,13 +311,21 @@ def bodies(equation: Any) -> list[Function]:
 
 
 def equations(among: Sequence[Any]) -> list[Any]:
-    """The equations that act on the register, also those in loops, branches and calls."""
-    found = []
-    for equation in among:
-        if ON_REGISTER in equation.effects:
+    """The equations that act on the register, also those in loops, branches and calls.
+
+    Those of a subroutine come once, however often it is called.
+    """
+    found, seen = [], set()
+
+    def collect(own: Sequence[Any]) -> None:
+        for equation in filter(has_gates, own):
             found.append(equation)
             for body in bodies(equation):
-                found += equations(body.jaxpr.eqns)
+                if id(body.jaxpr) not in seen:
+                    seen.add(id(body.jaxpr))
+                    collect(body.jaxpr.eqns)
+
+    collect(among)
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -44,6 +45,9 @@ class Angle:
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
     def __truediv__(self, divisor: float) -> Any:
         return self * (1 / divisor)
 
@@ -79,9 +83,9 @@ def _product(x: Any, y: Any) -> Any:
 
 
 _LINEAR: dict[str, Callable[..., Any]] = {
-    Arith.ADDF: lambda x, y: x + y,
-    Arith.SUBF: lambda x, y: total([x, -y]),
-    Arith.NEGF: lambda x: -x,
+    Arith.ADDF: operator.add,
+    Arith.SUBF: operator.sub,
+    Arith.NEGF: operator.neg,
     Arith.MULF: _product,
     Arith.DIVF: lambda x, y: x / y if type(y) is float and y else None,
 }

@@ -104,7 +104,8 @@ def _is_constant_on_one_wire(gate: Gate) -> bool:
 
 
 def _disentangle(name: str, steps: Sequence[Step], place: Place) -> list[Step]:
-    states, kept = _States(place.qubits * place.is_start), []
+    states = _States(place.qubits * place.is_start)
+    kept: list[Step] = []
     for step in steps:
         parts = states.simpler(step) if type(step) is Gate and step.name == name else None
         kept += [step] if parts is None else made_from(step, parts)  # type: ignore[arg-type]

@@ -37,7 +37,7 @@ class Gate(NamedTuple):
     controls: tuple[bool, ...] = ()
     adjoint: bool = False
     word: str = ""
-    origin: Operation | None = None
+    origin: Any = None
     """The op that it was read or made from, which has the user's line."""
 
     @property

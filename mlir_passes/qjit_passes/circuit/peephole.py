@@ -58,7 +58,7 @@ def _merge_general(place: Place, first: Gate, second: Gate) -> list[Gate] | None
     if place.is_differentiated and not is_constant:
         return None  # Euler angles have no derivative where the middle one is 0 or pi
     b = place.builder
-    with b.before(second.origin):  # type: ignore[arg-type]
+    with b.before(second.origin):
         if not is_constant:
             rows = [tuple(Scalar(b, scalar_of(b, x)) for x in row) for row in rows]
         angles = euler.to_euler(euler.product(*(euler.from_euler(*row) for row in rows[::-1])))
@@ -74,7 +74,7 @@ def _merge(place: Place, first: Gate, second: Gate) -> list[Gate] | None:
         return None
     angle = total(map(signed_angle, (first, second)))
     if isinstance(angle, Angle) and len(angle.terms) > _MOST_TERMS:
-        with place.builder.before(second.origin):  # type: ignore[arg-type]
+        with place.builder.before(second.origin):
             angle = Angle({scalar_of(place.builder, angle): 1.0})
     is_identity = multiple_of(angle, 2 * math.pi / rate) is not None
     return [] if is_identity else [second._replace(parameters=(angle,), adjoint=False)]
@@ -90,10 +90,10 @@ def _is_outside(value: Any, loop: Operation) -> bool:
 
 def _carry(place: Place, loop: Operation, first: Gate, last: Gate) -> tuple[Gate, Gate]:
     """Leaves a turn's last rotation to the next turn. Gives that, and the one after the loop."""
-    b, body = place.builder, last.origin.parent  # type: ignore[union-attr]
+    b, body = place.builder, last.origin.parent
     left = widen(loop, b.constant(0.0, F64))
-    with b.before(terminator(body)):  # type: ignore[arg-type]
-        set_yield(body, left, scalar_of(b, signed_angle(last)))  # type: ignore[arg-type]
+    with b.before(terminator(body)):
+        set_yield(body, left, scalar_of(b, signed_angle(last)))
     angle = signed_angle(first) + angle_of(argument_for(left))
     return (
         first._replace(parameters=(angle,), adjoint=False),
@@ -110,8 +110,7 @@ def _across_turns(rule: Rule, place: Place, loop: Operation, body: Timeline) -> 
     is_short = trip_count(loop) in (0, 1, 2)
     for position, first in enumerate(body.steps):
         is_movable = type(first) is Gate and all(
-            _is_outside(x, loop)
-            for x in (first.origin.operands[0], *first.wires)  # type: ignore[union-attr]
+            _is_outside(x, loop) for x in (first.origin.operands[0], *first.wires)
         )
         found = body.partner(first) if is_movable else None
         if found is not None and found > position and passed.can_pass(first):

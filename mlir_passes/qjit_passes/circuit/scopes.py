@@ -36,7 +36,7 @@ def _between(start: Operation, end: Operation) -> list[Operation]:
 
 def _copy(b: Builder, block: Block, arguments: Values) -> tuple[list[Operation], Values]:
     """A block's ops once more, and what they yield."""
-    names = dict(zip(block.args, arguments, strict=True))
+    names: dict[SSAValue, SSAValue] = dict(zip(block.args, arguments, strict=True))
     ops = [b.clone(op, names) for op in list(block.ops)[:-1]]
     return ops, [names.get(x, x) for x in terminator(block).operands]
 

@@ -174,7 +174,7 @@ class Circuit:
         if len(old) == len(new) and all(x is y for x, y in zip(old, new, strict=True)):
             return
         b, gates = self.builder(block), {x.origin: x for x in old if type(x) is Gate}
-        register = next(iter(gates)).operands[0] if gates else None  # type: ignore[union-attr]
+        register: Any = next(iter(gates)).operands[0] if gates else None
         waiting: list[Any] = []
         last = self.end if self.end and block is self.top else terminator(block)
         for step in [*new, Other(last, None)]:
@@ -188,22 +188,22 @@ class Circuit:
                     if type(each) is Built:
                         each.build(b, register)
                     elif gates.get(origin) is each:  # moving it is far quicker
-                        gates.pop(origin).origin.detach()  # type: ignore[union-attr]
+                        gates.pop(origin).origin.detach()
                         b.insert(origin)
                     else:
-                        build_gate(b, register, each)  # type: ignore[arg-type]
+                        build_gate(b, register, each)
             waiting = []
             if type(step) is Measurement and step != read_measurement(step.op):
                 _change_measurement(b, step)
         for op in gates:
-            erase(op)  # type: ignore[arg-type]
+            erase(op)
 
     def add_qubit(self) -> int:
         """One that the program must leave in state 0, and that its results do not show."""
         self.qubits += 1
         set_attributes(self.alloc, qubits=self.qubits)
         for op in self._states:
-            _hide_last_qubit(self.builder(op.parent), op)  # type: ignore[arg-type]
+            _hide_last_qubit(self.builder(op.parent), op)
         return self.qubits - 1
 
 

@@ -42,7 +42,7 @@ class Tally(NamedTuple):
 
 
 class _Induction(NamedTuple):
-    index: SSAValue
+    counter: SSAValue
     start: SSAValue
     stop: SSAValue
     step: SSAValue
@@ -78,11 +78,12 @@ class _Counter:
     ) -> None:
         self.evaluator, self.functions = evaluator, evaluator.functions
         ops = walk(self.functions.module.body.block)
-        self.circuits = [Circuit(op, self.functions) for op in ops if op.name == Quantum.ALLOC]
+        circuits = [Circuit(op, self.functions) for op in ops if op.name == Quantum.ALLOC]
+        self.ends = {circuit.end: circuit for circuit in circuits}
         self.kinds: dict[Operation, list[Hashable]] = defaultdict(list)
-        for circuit in self.circuits:
+        for circuit in circuits:
             for op, kind in (pair for block in circuit.blocks() for pair in kinds(circuit, block)):
-                self.kinds[op].append(kind)
+                self.kinds[op].append((circuit, kind))
         self.steering = self._steering(ops)
         self.values: dict[SSAValue, Any] = {}
         self.tallies: list[Tally] = []
@@ -119,15 +120,16 @@ class _Counter:
     def _plan(self, block: Block) -> tuple[Counts, list[tuple[Operation, tuple[Operation, ...]]]]:
         """The counts of a block's own ops, and the ops that must be followed, with their scopes."""
         own: Counts = Counter()
-        followed, scopes = [], ()  # type: ignore[var-annotated]
+        followed = []
+        scopes: tuple[Operation, ...] = ()
         for op in block.ops:
             if op.name in (Quantum.CONTROL, Quantum.ADJOINT):
-                scopes = (*scopes, op)  # type: ignore[assignment]
+                scopes = (*scopes, op)
             elif op.name in (Quantum.END_CONTROL, Quantum.END_ADJOINT):
                 scopes = scopes[:-1]
             own.update((scopes, kind) for kind in self.kinds.get(op, ()))
             holds_gates = self.evaluator.quantum_ops(op) and not op.name.startswith("quantum.")
-            if holds_gates or not self.steering.isdisjoint(op.results):
+            if holds_gates or op in self.ends or not self.steering.isdisjoint(op.results):
                 followed.append((op, scopes))
         return own, followed
 
@@ -140,7 +142,9 @@ class _Counter:
         values.update(zip(block.args, arguments, strict=True))
         self.steps += len(followed) + 1
         for op, scopes in followed:
-            if op.name.startswith("quantum.") or not self.evaluator.quantum_ops(op):
+            if op in self.ends:
+                results = self._finish(self.ends[op], counts)
+            elif op.name.startswith("quantum.") or not self.evaluator.quantum_ops(op):
                 results = self._classical(op)
             else:
                 follow = (
@@ -149,11 +153,15 @@ class _Counter:
                 inner, results = follow(op)
                 counts.update({(scopes + key[0], key[1]): count for key, count in inner.items()})
             values.update(zip(op.results, results, strict=True))
-        for circuit in self.circuits:
-            if block is circuit.top:
-                self.tallies.append(Tally(circuit, counts, [*dict.fromkeys(self.doubts)]))
-                counts, self.doubts = Counter(), []
         return counts, [values.get(value) for value in terminator(block).operands]
+
+    def _finish(self, circuit: Circuit, counts: Any) -> list[Any]:
+        """Until now each kind has been paired with its circuit."""
+        keys = [key for key in counts if key[1][0] is circuit]
+        own = Counter({(key[0], key[1][1]): counts.pop(key) for key in keys})
+        self.tallies.append(Tally(circuit, own, [*dict.fromkeys(self.doubts)]))
+        self.doubts = []
+        return []
 
     def _classical(self, op: Operation) -> list[Any]:
         if op.name in MEASUREMENTS:
@@ -218,14 +226,17 @@ class _Counter:
 
         def turn(index: Any) -> Counts:
             return self.block(
-                body, [index if induction and x is induction.index else None for x in body.args]
+                body, [index if induction and x is induction.counter else None for x in body.args]
             )[0]
 
         if Quantum.END in self.evaluator.quantum_ops(op):  # each turn is a run of its own
             return turn(None), unknown
-        start, stop, step = (self.values.get(x) for x in induction[1:]) if induction else [None] * 3
+        bounds: list[Any] = [*map(self.values.get, induction[1:])] if induction else [None] * 3
+        start, stop, step = bounds
         others = [
-            x for x in body.args if x in self.steering and not (induction and x is induction.index)
+            x
+            for x in body.args
+            if x in self.steering and not (induction and x is induction.counter)
         ]
         is_counted = None not in (start, stop) and type(step) is int and step > 0
         if is_counted and (isinstance(start, Span) or isinstance(stop, Span)):

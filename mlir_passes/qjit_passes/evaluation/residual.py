@@ -6,7 +6,7 @@ or if it must.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -324,7 +324,7 @@ class _Specialiser:
         return [*map(_settled, arrays[outputs], op.results)]
 
 
-_RULES: dict[str, Callable[..., Sequence[Any]]] = {
+_RULES: dict[str, Any] = {
     Runtime.ASSERT: _Specialiser._assert,
     Func.CALL: _Specialiser._call,
     Scf.IF: _Specialiser._branch,

@@ -85,14 +85,17 @@ class Evaluator:
 
         def body(b: Builder, *arguments: SSAValue) -> Values:
             b.location = op.location
-            names = {
-                x: b.index(y) if x.type == INDEX else y
-                for x, y in zip(inputs, arguments, strict=True)
-            }
+            given = [
+                b.index(y) if x.type == INDEX else y for x, y in zip(inputs, arguments, strict=True)
+            ]
+            names = dict(zip(inputs, given, strict=True))
             for value in inputs if op.regions else ():
                 if constant_value(value) is not None:
                     b.clone(value.owner, names)  # type: ignore[arg-type]
-            return [b.i64(x) if x.type == INDEX else x for x in b.clone(op, names).results]
+            copy = b.clone(op, names)
+            if not op.regions:  # it serves all ops of its form, whose operands may all differ
+                copy.operands = given
+            return [b.i64(x) if x.type == INDEX else x for x in copy.results]
 
         called = [self.functions[name] for inner in nested([op]) for name in symbols(inner)]
         for function in self.functions.reachable(called):

@@ -30,6 +30,7 @@ _GATES = {
     "SWAP": ("swap__body", 6.0),
     "Toffoli": ("ccx__body", 20.0),
 }
+_TYPES: dict[object, str] = {F64: "double", F32: "float", INDEX: "i64"}
 _BINARY = {f"{name}i": name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")}
 _BINARY |= {f"{name}f": f"f{name}" for name in ("add", "sub", "mul", "div")}
 _BINARY |= {f"{name}{sign}i": sign + name for name in ("div", "rem") for sign in "su"}
@@ -48,7 +49,7 @@ def _type(value: SSAValue) -> str:
             if isinstance(value.owner, Operation)
             else CompileError(message)
         )
-    return {F64: "double", F32: "float", INDEX: "i64"}.get(value.type, str(value.type))
+    return _TYPES.get(value.type, str(value.type))
 
 
 def _pointer(number: int) -> str:
@@ -207,7 +208,7 @@ class _Writer:
         if (measure := outcome_behind(value)) is not None:
             self.call("rt__result_record_output", _pointer(self.results[measure]), label)
         elif value.type == I1:
-            self.call("rt__bool_record_output", self.typed(value), label)
+            self.call("rt__bool_record_output", f"i1 zeroext {self.name(value)}", label)
         else:
             kind, wide, cast = (
                 ("double", "double", "fpext") if is_inexact(value) else ("int", "i64", "sext")

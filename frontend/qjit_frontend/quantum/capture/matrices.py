@@ -42,6 +42,7 @@ def share_matrices() -> None:
         def matrix(op: Any, wire_order: Any = None) -> Any:
             if not (is_capturing() and _is_shared(op)):
                 return plain(op, wire_order)
+            tree: Any
             leaves, tree = jax.tree.flatten(op)
             traces = capture_cache()
             key = plain, tree, tuple(wire_order or ()), *map(jax.typeof, leaves)

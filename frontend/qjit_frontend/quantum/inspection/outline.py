@@ -78,7 +78,8 @@ def ended(function: Callable[[], Any]) -> Any:
 
 def _classical_results(output: Any) -> list[Any]:
     """With the outcomes whose statistics are asked for."""
-    recorder, found = active_recorder(), []
+    recorder = active_recorder()
+    found: list[Any] = []
     assert recorder is not None
     for leaf in jax.tree.leaves(output, is_result):
         if isinstance(leaf, Choice):

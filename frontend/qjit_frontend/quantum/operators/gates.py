@@ -21,11 +21,11 @@ class MS(qml.operation.Operation):
     """The Mølmer-Sørensen gate of trapped ions, which is `IsingXX` under another name."""
 
     num_wires, num_params, ndim_params = 2, 1, (0,)
-    grad_method, parameter_frequencies = "A", ((1,),)  # type: ignore[assignment]
+    grad_method, parameter_frequencies = "A", ((1,),)
     compute_matrix = staticmethod(qml.IsingXX.compute_matrix)
 
     @staticmethod
-    def compute_decomposition(angle: Any, wires: Any) -> list[Any]:  # type: ignore[override]
+    def compute_decomposition(angle: Any, wires: Any) -> list[Any]:
         return [qml.IsingXX(angle, wires)]
 
 

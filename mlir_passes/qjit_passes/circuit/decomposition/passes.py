@@ -52,9 +52,9 @@ def rule_from(function: FuncOp, gate: Gate) -> list[Gate]:
     names = dict(zip(block.args[1:], (*gate.parameters, *gate.wires), strict=True))
     *ops, _ = block.ops
     if gate.origin is not None:  # else only their kinds are wanted
-        b = Builder(function_of(gate.origin.parent))  # type: ignore[arg-type]
+        b = Builder(function_of(gate.origin.parent))
         with b.before(gate.origin):
-            values = {x: scalar_of(b, y) for x, y in names.items() if x.type != I64}
+            values: dict[Any, Any] = {x: scalar_of(b, y) for x, y in names.items() if x.type != I64}
             for op in ops:
                 if op.name != Quantum.GATE:
                     b.clone(op, values)

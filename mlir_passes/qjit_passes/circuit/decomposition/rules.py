@@ -195,10 +195,10 @@ def _generator(name: str) -> list[tuple[str, float]] | None:
     return terms
 
 
-def as_pauli_rotations(gate: Gate) -> list[Gate] | None:
-    """For a gate with no controls beside its own, which is not inverted."""
+def as_pauli_rotations(gate: Gate) -> list[Gate]:
+    """For a gate with no further controls, which is not inverted. Empty if they do not commute."""
     terms, scale = _generator(gate.name), gate.parameters[0] if gate.parameters else 1.0
-    return terms and [pauli_rotation(scale * angle, word, gate.wires) for word, angle in terms]
+    return [pauli_rotation(scale * angle, word, gate.wires) for word, angle in terms or ()]
 
 
 def _pauli_rotation(gate: Gate) -> Iterator[list[Gate]]:
@@ -208,6 +208,9 @@ def _pauli_rotation(gate: Gate) -> Iterator[list[Gate]]:
     if not word:
         yield [PHASE(angle / 2)]
         return
+    if (count := eighths_in(angle)) is not None and count % 4 == 0:
+        paulis = [_gate(f"Pauli{x}", (), wire) for wire, x in letters.items()]
+        yield [*paulis * (count // 4 % 2), PHASE(angle / 2)]
     if len(word) == 1:
         yield [_gate(f"R{word}", [angle], *wires)]
     if word in ("XX", "YY", "ZZ"):

@@ -92,7 +92,7 @@ def _postponed(
 
     A rotation or a measurement may grow to so many wires. With 0 it is not passed at all.
     """
-    kept, waiting, frame = [], [], _Frame()  # type: ignore[var-annotated]
+    kept, waiting, frame = [], [], _Frame()
     for step in steps:
         if is_clifford(step):
             waiting.append(step)

@@ -101,9 +101,9 @@ def _amplitude(gadget: Gadget, outcomes: Sequence[int], eigenvalue: int, angle: 
         if chosen is None:
             continue
         word = chosen.word
-        pauli = reduce(np.kron, map(PAULI_MATRICES.get, word[1:])) * (
+        pauli = reduce(np.kron, [PAULI_MATRICES[x] for x in word[1:]]) * (
             eigenvalue if word[0] == "P" else 1
-        )  # type: ignore[arg-type]
+        )
         if isinstance(chosen, Turn):
             half = (chosen.angle or angle) / 2
             state = math.cos(half) * state - 1j * math.sin(half) * pauli @ state

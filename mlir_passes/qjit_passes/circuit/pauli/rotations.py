@@ -34,8 +34,8 @@ def is_rotation(step: Step) -> bool:
     return type(step) is Gate and step.name == "PauliRot" and not step.controls
 
 
-def is_clifford(step: Step) -> bool:
-    return is_rotation(step) and denominator(step) in (2, 4)  # type: ignore[arg-type]
+def is_clifford(step: Any) -> bool:
+    return is_rotation(step) and denominator(step) in (2, 4)
 
 
 def in_standard_form(gate: Gate) -> list[Gate]:
@@ -57,7 +57,7 @@ def _rotations(gate: Gate) -> list[Gate]:
         return [gate]
     if gate.name == "Hadamard":
         return [*(pauli_rotation(math.pi / 2, x, gate.wires) for x in "ZXZ"), PHASE(-math.pi / 2)]
-    parts = as_pauli_rotations(gate._replace(adjoint=False)) or []
+    parts = as_pauli_rotations(gate._replace(adjoint=False))
     return inverses(parts) if gate.adjoint else parts
 
 

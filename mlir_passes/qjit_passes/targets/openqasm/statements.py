@@ -234,11 +234,9 @@ class _Writer:
         """Its statements, and then what it yields goes to the variables of `results`."""
         for op in block.ops:
             if op.name == Quantum.GATE:
-                # A global phase cannot be observed, so it is not worth a computation.
-                if (
-                    attribute(op, "gate") != "GlobalPhase"
-                    or constant_value(op.operands[1]) is not None
-                ):
+                # A global phase cannot be observed, so it is not worth a test or a computation.
+                is_phase = attribute(op, "gate") == "GlobalPhase"
+                if not is_phase or not (self.depth or constant_value(op.operands[1]) is None):
                     self.by_cases(op.operands[1:], partial(self.gate, op))
             elif op.name == Quantum.MEASURE:
                 self.by_cases(op.operands[1:], partial(self.measure, op))
