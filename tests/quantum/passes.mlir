@@ -18,6 +18,27 @@ func.func @neighbours(%x: f64, %y: f64) -> tensor<4xcomplex<f64>> {
   return %state : tensor<4xcomplex<f64>>
 }
 
+// Hadamards leave a loop, and an option reaches its pass.
+// CHECK-LABEL: @turns
+// CHECK: gate = "PauliRot", word = "X"
+// CHECK: scf.for
+// CHECK-NEXT: gate = "PauliRot", word = "Z"
+// CHECK-NEXT: gate = "GlobalPhase"
+// CHECK-NEXT: }
+func.func @turns(%n: index) -> tensor<2xcomplex<f64>> {
+  %zero = arith.constant 0 : i64
+  %start = arith.constant 0 : index
+  %step = arith.constant 1 : index
+  %q = "quantum.alloc"() {qubits = 1, passes = "cancel_inverses commute_ppr{max_pauli_size=1}"} : () -> !quantum.register
+  scf.for %i = %start to %n step %step {
+    "quantum.gate"(%q, %zero) {gate = "Hadamard"} : (!quantum.register, i64) -> ()
+    "quantum.gate"(%q, %zero) {gate = "T"} : (!quantum.register, i64) -> ()
+    "quantum.gate"(%q, %zero) {gate = "Hadamard"} : (!quantum.register, i64) -> ()
+  }
+  %state = "quantum.state"(%q) : (!quantum.register) -> tensor<2xcomplex<f64>>
+  return %state : tensor<2xcomplex<f64>>
+}
+
 // A wire known only at run time may be the same one, and a scope changes what a gate does.
 // CHECK-LABEL: @barriers
 // CHECK-COUNT-3: gate = "PauliX"

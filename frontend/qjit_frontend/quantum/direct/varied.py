@@ -53,7 +53,8 @@ def is_trainable(op: Any) -> bool:
 
 
 def _is_complex(op: Any) -> bool:
-    return any("complex" in _name_of(getattr(x, "dtype", type(x))) for x in op.data)
+    kinds: list[Any] = [x.dtype if hasattr(x, "dtype") else type(x) for x in op.data]
+    return any("complex" in _name_of(kind) for kind in kinds)
 
 
 def _is_real_gate(op: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from qjit_passes.circuit.angles import eighths_in
 from qjit_passes.circuit.decomposition.passes import refuse_matrices
