@@ -22,6 +22,7 @@ from pennylane.queuing import QueuingManager
 
 from qjit.calling import arguments, handles, pennylane, transforms
 from qjit.calling.arguments import kind_of
+from qjit.calling.axes import generalised
 from qjit.calling.pennylane import flags_of
 from qjit.calling.staleness import Watch, warn_of_draws
 from qjit.calling.statics import Identity, Receiver, Statics, values_in
@@ -36,15 +37,20 @@ from qjit_frontend.quantum.qnode.methods import FORCED
 from qjit_frontend.quantum.qnode.passes import passes_named
 from qjit_frontend.tracing import trainable
 from qjit_frontend.tracing.attempts import Holder, stands_for, with_known_arguments
+from qjit_frontend.tracing.dimensions import AXES
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.numbers import as_arguments
 from qjit_frontend.tracing.snapshot import Snapshot
 from qjit_frontend.tracing.source import current_line, refusal, warn, with_line
-from qjit_frontend.tracing.specialisation import specialisation
+from qjit_frontend.tracing.specialisation import Specialisation, specialisation
 from qjit_frontend.tracing.state import converted, is_capturing, setting
+from qjit_passes.ir.sizes import UnknownSizesError
 
 Signature = tuple[Any, ...]
 """The structure of `(args, kwargs)`, with its static values; JAX's `Flags`; each leaf's aval."""
+
+Origins = frozenset[Any]
+"""What run-time sizes come from: the positions of integers among the leaves, and `AXES`."""
 
 _COMPILATIONS_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 1024  # for one function; then the oldest are dropped
@@ -106,43 +112,57 @@ class QJIT:
     def _flatten(self, args: Any, kwargs: Any) -> tuple[list[Any], PyTreeDef]:
         return _flatten(self._statics.wrap(args, kwargs) if self._statics else (args, kwargs))
 
-    def _call_slowly(self, tree: PyTreeDef, leaves: list[Any]) -> Any:
+    def _call_slowly(self, tree: PyTreeDef, leaves: list[Any], fixed: Origins = frozenset()) -> Any:
+        """The sizes that come from the `fixed` origins are compiled in, for this call."""
+        again = functools.partial(self._call_slowly, tree, leaves)
         direct = (tree, jax_flags(), *map(kind_of, leaves))
         given, tree = handles.opened(leaves, tree)
         values = [*map(getval, given)]
         leaves = arguments.readable(self.original_function, tree, values)
         needed = self._needed.get(tree, frozenset())
-        flags = flags_of(values, needed)
+        flags = flags_of(values, needed | fixed - {AXES})
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
-        shortcut, is_boxed = (
-            (tree, jax_flags(), *map(kind_of, leaves), *flags),
-            any(map(isbox, given)),
+        is_boxed, is_traced = any(map(isbox, given)), any(isinstance(x, Tracer) for x in leaves)
+        is_open = (
+            not (is_boxed or is_traced or AXES in fixed)
+            and self._options.abstracted_axes is not None
         )
+        shortcut = (tree, jax_flags(), is_open, *map(kind_of, leaves), *flags)
         executable = self._shortcuts.get(shortcut)
         if executable is None:
             if any(isinstance(leaf, arguments.ABSTRACT) for leaf in leaves):
                 raise refusal("A call needs values; compile_all compiles for types", TypeError)
             signature = self._signature_of(tree, leaves, flags)
-            executable = self._executable(signature, values)
-            if executable.closure:  # it serves only while JAX traces those values
-                results = transforms.call(executable, [*executable.closure, *leaves])
-                return executable.out_tree.unflatten(results)
-            if executable.known_arguments and signature not in self._executables:
-                needed = self._needed[tree] = needed | executable.known_arguments
-                flags = flags_of(values, needed)
-                shortcut = (tree, jax_flags(), *map(kind_of, leaves), *flags)
+            executable = self._executable(signature, values, is_open)
+            if (
+                executable.known_arguments
+                and not executable.closure
+                and signature not in self._executables
+            ):
+                needed = self._needed[tree] = needed | executable.known_arguments - fixed
+                flags = flags_of(values, needed | fixed - {AXES})
+                shortcut = (tree, jax_flags(), is_open, *map(kind_of, leaves), *flags)
                 self._remember(self._signature_of(tree, leaves, flags), executable)
-            if any(isinstance(leaf, Tracer) for leaf in leaves):
-                if executable.watch is not None:
-                    executable.watch.check()
-                return executable.out_tree.unflatten(transforms.call(executable, leaves))
-            self._shortcuts[shortcut] = executable
-            if not needed and all(map(operator.is_not, direct, itertools.repeat(None))):
-                self._shortcuts[direct] = executable
-        if is_boxed:
+            if not (is_traced or executable.closure):
+                self._shortcuts[shortcut] = executable
+                is_simple = not (needed or fixed or executable.trusted)
+                if is_simple and all(map(operator.is_not, direct, itertools.repeat(None))):
+                    self._shortcuts[direct] = executable
+        # JAX and Autograd must know the shapes of what they transform.
+        is_staged = is_traced or bool(executable.closure) or executable.must_be_staged()
+        is_untrue = any(values[k] < 0 for k in executable.trusted)
+        if executable.sized_by - fixed and (is_boxed or is_staged or is_untrue):
+            return again(fixed | executable.sized_by)
+        if executable.closure:  # it serves only while JAX traces those values
+            results = transforms.call(executable, [*executable.closure, *leaves])
+        elif is_traced:
+            if executable.watch is not None:
+                executable.watch.check()
+            results = transforms.call(executable, leaves)
+        elif is_boxed:
             results = pennylane.call(executable, given)
-        elif executable.must_be_staged():
+        elif is_staged:
             results = transforms.call(executable, leaves)
         else:
             results = executable.run(leaves)
@@ -192,7 +212,7 @@ class QJIT:
     def _signature_of(self, tree: PyTreeDef, leaves: list[Any], flags: Any) -> Signature:
         return (pennylane.with_flags(tree, flags), jax_flags(), *map(arguments.aval_of, leaves))
 
-    def _capture(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
+    def _capture(self, signature: Signature, values: Sequence[Any] = (), **how: Any) -> Executable:
         """With the `values` of a call, the program may come to be for those of its integers."""
         tree, _, *avals = signature
         roots = self.original_function, *values_in(tree)
@@ -206,7 +226,7 @@ class QJIT:
             return pennylane.keeping_flags(results, pennylane.has_tensors(tree))
 
         special = with_known_arguments(function, [*map(pennylane.as_integers, values)])
-        executable = Executable(special, avals, self.__name__, self._options, before.restore)
+        executable = Executable(special, avals, self.__name__, self._options, before.restore, **how)
         executable.watch = watch.start(executable.callbacks)
         return executable
 
@@ -220,19 +240,41 @@ class QJIT:
         finally:
             self._locks.pop(key, None)
 
-    def _executable(self, signature: Signature, values: Sequence[Any] = ()) -> Executable:
-        with self._alone(signature):
-            executable = self._executables.get(signature)
+    def _general(self, signature: Signature) -> Signature | None:
+        """The signature that serves all sizes of the abstracted axes."""
+        avals = generalised(self._options.abstracted_axes, signature[0], signature[2:])
+        return avals and (*signature[:2], *avals)  # type: ignore[return-value]
+
+    def _executable(
+        self, signature: Signature, values: Sequence[Any] = (), is_open: bool = False
+    ) -> Executable:
+        """If it `is_open`, it may be one for all sizes of the abstracted axes."""
+        general = self._general(signature) if is_open else None
+        with self._alone(general or signature):
+            executable = self._executables.get(general or ()) or self._executables.get(signature)
             if executable is None:
                 self._warn_of_recompiling(signature)
                 with compiling(self.__name__):
-                    executable = self._capture(signature, values)
-                    executable.compile()
+                    executable = self._compile(signature, values, general and general[2:])
                 if not (executable.known_arguments or executable.closure):
                     self._remember(signature, executable)
         return executable
 
+    def _compile(self, signature: Signature, values: Sequence[Any], general: Any) -> Executable:
+        executable = self._capture(signature, values, general=general)
+        try:
+            executable.compile()
+        except UnknownSizesError:
+            if not executable.sized_by:
+                raise
+            start = Specialisation(known_arguments=executable.sized_by - {AXES})
+            executable = self._capture(signature, values, start=start)
+            executable.compile()
+        return executable
+
     def _remember(self, signature: Signature, executable: Executable) -> None:
+        if AXES in executable.sized_by:
+            signature = self._general(signature) or signature
         self._executables[signature], self._latest = executable, signature
         if len(self._executables) > _MOST_SIGNATURES:
             self._forget(next(iter(self._executables)))

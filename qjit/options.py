@@ -36,6 +36,7 @@ class Options:
     user_passes: Mapping[str, tuple[Pass, ...]] = field(default_factory=dict)
     static_argnums: tuple[int, ...] = ()
     static_argnames: tuple[str, ...] = ()
+    abstracted_axes: Any = None
     assertions: bool = True
     seed: int | None = None
     circuit_passes: Mapping[str, Any] | None = None
@@ -110,6 +111,7 @@ def checked(given: Mapping[str, Any]) -> Options:
         user_passes=_user_passes(given["pipelines"]),
         static_argnums=_several("static_argnums", given["static_argnums"], numbers.Integral),
         static_argnames=_several("static_argnames", given["static_argnames"], str),
+        abstracted_axes=given["abstracted_axes"],
         assertions=not given["disable_assertions"],
         seed=_seed(given["seed"]),
         circuit_passes=given["circuit_transform_pipeline"],

@@ -114,6 +114,7 @@ class Complex:
 
 
 class Tensor:
+    DIM = "tensor.dim"
     EMPTY = "tensor.empty"
     FROM_ELEMENTS = "tensor.from_elements"
     EXTRACT = "tensor.extract"
@@ -123,6 +124,7 @@ class Tensor:
 
 
 class MemRef:
+    DIM = "memref.dim"
     ALLOC = "memref.alloc"
     DEALLOC = "memref.dealloc"
     LOAD = "memref.load"

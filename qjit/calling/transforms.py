@@ -25,6 +25,7 @@ from qjit_frontend.compat.jax import (
 )
 from qjit_frontend.derivatives.primitive import derivative_p, inexact_positions, tangent_p
 from qjit_frontend.lowering.engine import rule
+from qjit_frontend.tracing.dimensions import is_dynamic
 from qjit_frontend.tracing.source import refusal
 from qjit_runtime import core
 from qjit_runtime.mpi import session
@@ -56,6 +57,10 @@ class _Derivative(NamedTuple):
 
 def call(executable: Executable, leaves: Sequence[Any], tangent: Any = None) -> list[Any]:
     """The flat results for leaves that JAX may be tracing."""
+    if any(map(is_dynamic, executable.function.out_avals)):
+        raise refusal(
+            f"JAX cannot transform '{executable}': a result's size is known only at run time"
+        )
     with jax.enable_x64(True):
         return program_p.bind(*varying_alike(leaves), executable=executable, tangent=tangent)
 

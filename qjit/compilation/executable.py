@@ -20,7 +20,7 @@ from qjit.compilation.stages import Recorder, Stage
 from qjit.options import Options
 from qjit_frontend.capture import capture, translate
 from qjit_frontend.compat.jax import Flags, flags, held_weakly, is_eager
-from qjit_frontend.lowering.engine import stored_dtype, to_stored
+from qjit_frontend.lowering.engine import spec_of, stored_dtype, to_stored
 from qjit_frontend.quantum.operators.seeding import seeded
 from qjit_frontend.tracing.attempts import trace_program
 from qjit_frontend.tracing.functions import Function, Traced
@@ -28,11 +28,7 @@ from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import with_other_methods
 from qjit_passes.ops import Quantum
 from qjit_passes.pipeline import Lowered
-from qjit_runtime.program import Program, Spec
-
-
-def _spec(aval: Any) -> Spec:
-    return Spec(tuple(aval.shape), stored_dtype(aval))
+from qjit_runtime.program import Program
 
 
 @held_weakly
@@ -47,14 +43,18 @@ class Executable:
         name: str,
         options: Options,
         undo: Callable[[], None] = lambda: None,
+        **how: Any,
     ) -> None:
+        """`how` goes to `capture`."""
         self.name, self.options = name, options
         self._listeners = reports.listeners(options)
         self.recorder = Recorder(options, options.keep_intermediate, bool(self._listeners))
         started = time.perf_counter()
         with seeded(options.seed):
             passes = partial(stages.run_user_passes, options, "capture")
-            captured = capture(function, avals, name, passes, undo, **options.for_translation)
+            captured = capture(
+                function, avals, name, passes, undo, **how, **options.for_translation
+            )
         reports.tell(options, name, captured.notes)
         if options.keep_intermediate:
             self.recorder.folder = workspace.create(name)
@@ -71,6 +71,9 @@ class Executable:
             else None
         )
         self._needed = captured.needed
+        self.sized_by, self.trusted = captured.sized_by, captured.trusted
+        specs = enumerate(map(spec_of, self.function.in_avals))
+        self._open = {k: spec for k, spec in specs if None in spec.shape}
         self._stream, self.closure = captured.stream, captured.closure
         self.watch: Watch | None = None
         self._module: ModuleOp | None = captured.module
@@ -130,7 +133,7 @@ class Executable:
         self._listeners = []
 
     def load(self, lowered: Lowered) -> None:
-        results = [_spec(aval) for aval in self.function.out_avals]
+        results = [spec_of(aval) for aval in self.function.out_avals]
         self.program = Program(*lowered, results, self.callbacks, self.options.seed, self._stream)
 
     def must_be_staged(self) -> bool:
@@ -145,6 +148,12 @@ class Executable:
             jax.effects_barrier()  # a call under `jax.jit` may not have sent its messages yet
         if self._converts:
             leaves = list(map(to_stored, leaves, self.function.in_avals))
+        if self._open:  # the arrays must outlive the records that point to them
+            arrays = {k: np.require(leaves[k], requirements="CA") for k in self._open}
+            leaves = [
+                self._open[k].record_of(arrays[k]) if k in arrays else x
+                for k, x in enumerate(leaves)
+            ]
         if self.callbacks:
             with seeded(self.options.seed):
                 results = self.program(*leaves)

@@ -5,7 +5,8 @@ import functools
 import math
 import string
 import struct
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,16 +21,32 @@ from qjit_runtime.sizes import readable
 _ENTRY, _CONSTANTS = "qjit_main", "qjit_constants"
 _ALIGNED_FROM_BYTES = 2**14  # below this, aligning an array costs more than copying it
 _METH_FASTCALL = 0x80
+_free = ctypes.CDLL(None).free
 
 
 class Spec(NamedTuple):
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
+    """None for a size that is known only at run time. Such an array is passed as a *record*: its
+    address, and then those sizes."""
     dtype: np.dtype
 
     @property
     def size(self) -> int:
-        """In bytes."""
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        """In bytes, counting only the sizes that are known."""
+        return math.prod(n for n in self.shape if n is not None) * np.dtype(self.dtype).itemsize
+
+    def new_record(self) -> np.ndarray:
+        return np.zeros(1 + self.shape.count(None), np.int64)
+
+    def record_of(self, array: np.ndarray) -> np.ndarray:
+        sizes = [size for size, known in zip(array.shape, self.shape, strict=True) if known is None]
+        return np.array([array.__array_interface__["data"][0], *sizes], np.int64)
+
+    def view(self, record: Iterable[int]) -> np.ndarray:
+        """Its `base` is the object that stands for the memory."""
+        address, *sizes = record
+        raw: Any = (ctypes.c_char * (self.size * math.prod(sizes))).from_address(address)
+        return np.ndarray([sizes.pop(0) if n is None else n for n in self.shape], self.dtype, raw)
 
 
 class Callback(NamedTuple):
@@ -53,6 +70,8 @@ def aligned_empty(spec: Spec) -> np.ndarray:
 
 
 def _allocator(spec: Spec) -> Callable[[], np.ndarray]:
+    if None in spec.shape:
+        return spec.new_record
     if spec.size < _ALIGNED_FROM_BYTES:
         return functools.partial(np.empty, *spec)
     return functools.partial(aligned_empty, spec)
@@ -63,13 +82,17 @@ class _Operands:
 
     def __init__(self, specs: Sequence[Spec]) -> None:
         self._pointers = ctypes.c_uint64 * len(specs)
-        self._layouts: list[tuple[Any, ...]] = [
-            (*spec, ctypes.c_char * spec.size) for spec in specs
-        ]
+        self._specs = specs
 
     def at(self, address: int) -> list[np.ndarray]:
-        pairs = zip(self._layouts, self._pointers.from_address(address), strict=True)
-        return [np.ndarray(shape, dtype, raw.from_address(at)) for (shape, dtype, raw), at in pairs]
+        return [
+            spec.view(
+                (ctypes.c_int64 * (1 + spec.shape.count(None))).from_address(at)
+                if None in spec.shape
+                else [at]
+            )  # type: ignore[arg-type]
+            for spec, at in zip(self._specs, self._pointers.from_address(address), strict=True)
+        ]
 
 
 def _server(callbacks: Sequence[Callback]) -> Callable[[bytes], None]:
@@ -187,6 +210,7 @@ class Program:
                 f"The results need {readable(needed)} of memory, and there are {most}"
             )
         self._allocators = [_allocator(spec) for spec in results]
+        self._dynamic = {k: spec for k, spec in enumerate(results) if None in spec.shape}
         fields = entry, len(results), memory.is_checked(), seed is not None, (seed or 0) % 2**64
         serve, describe = _server(callbacks), functools.partial(_describe, sites)
         plan = struct.pack("6Q", *fields, 0 if stream is None else stream.ctypes.data)
@@ -196,12 +220,25 @@ class Program:
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
         results = [allocate() for allocate in self._allocators]
-        outcome = self._run(*arguments, *results)
-        if outcome == calls.UNREADABLE:
-            outcome = self._run(*map(_readable, arguments), *results)
+        try:
+            outcome = self._run(*arguments, *results)
+            if outcome == calls.UNREADABLE:
+                outcome = self._run(*map(_readable, arguments), *results)
+        finally:
+            for k, spec in self._dynamic.items():
+                results[k] = _taken_over(spec, results[k].tolist())
         if outcome != calls.DONE:
             raise _exception(self.sites, outcome)
         return results
+
+
+def _taken_over(spec: Spec, record: list[int]) -> np.ndarray:
+    """A result that the program has handed over, unless it has failed first."""
+    if not record[0]:
+        return np.empty(0)
+    array = spec.view(record)
+    weakref.finalize(array.base, _free, ctypes.c_void_p(record[0])).atexit = False
+    return array
 
 
 def _readable(argument: Any) -> np.ndarray:

@@ -80,7 +80,6 @@ def test_an_attribute_of_the_users_own_stays():
         "i7",
         "ui32",
         "vector<4xf64>",
-        "tensor<?xf64>",
         "tensor<*xf64>",
         "tensor<2xbf16>",
         "memref<2xf64, strided<[2]>>",

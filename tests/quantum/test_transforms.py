@@ -106,7 +106,7 @@ def test_passes_work_inside_loops():
     ]
     for compiled in ways:
         assert_same(compiled(0.3, 3, 1), plain(0.3, 3, 1))
-        assert gates_left(compiled) == ["Rot", "RX", "PauliY", "SX", "PauliY"]
+        assert gates_left(compiled) == ["Rot", "PauliY", "RX", "SX", "PauliY"]
     with pytest.raises(ValueError, match="no pass called 'fuse'"):
         qjit.pipeline(["fuse"])
 

@@ -15,6 +15,7 @@ from jax.core import Tracer
 
 from qjit_frontend.classical.callbacks import debug_assert
 from qjit_frontend.tracing.aliases import as_view
+from qjit_frontend.tracing.dimensions import as_value
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Indexed:
 
 
 def _range(*arguments: Any) -> Any:
+    arguments = tuple(map(as_value, arguments))
     if not any(isinstance(argument, Tracer) for argument in arguments):
         return range(*arguments)
     given = slice(*arguments)
@@ -94,7 +96,7 @@ def indexed(iterable: Any) -> Indexed | None:
         found = lax.dynamic_index_in_dim(array, k, keepdims=False, allow_negative_indices=False)
         return as_view(found) if is_numpy else found
 
-    return Indexed((0, len(first), 1), row, lambda: iterable)
+    return Indexed((0, as_value(first.shape[0]), 1), row, lambda: iterable)
 
 
 def in_python(iterable: Any) -> Iterable[Any]:

@@ -16,6 +16,7 @@ from qjit_frontend.classical.staging import stage_branches, stage_for, stage_whi
 from qjit_frontend.classical.values import truth, without_gates
 from qjit_frontend.tracing.attempts import attempt
 from qjit_frontend.tracing.blame import blame, decided_by
+from qjit_frontend.tracing.dimensions import as_value
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import Obstacle
 from qjit_frontend.tracing.state import converted
@@ -55,8 +56,8 @@ def for_loop(
     the step may be known only at run time.
 
     With constant bounds, a body that cannot be compiled once for all iterations (it indexes a
-    Python list, has a side effect, or resizes an array) is unrolled. So `allow_array_resizing`
-    changes nothing.
+    Python list, has a side effect, or resizes an array) is unrolled. With other bounds,
+    `allow_array_resizing` lets each carried array change its length.
 
     `progress` shows a tqdm bar while the loop runs; a string is its label.
 
@@ -68,6 +69,7 @@ def for_loop(
     10
     """
     bounds = (0, lower_bound, step) if upper_bound is None else (lower_bound, upper_bound, step)
+    bounds = tuple(map(as_value, bounds))  # type: ignore[assignment]
     bar = ProgressBar(progress if isinstance(progress, str) else None) if progress else None
     stage = bar.stage_for if bar else stage_for
 
@@ -79,7 +81,7 @@ def for_loop(
         def run(*state: Any) -> Any:
             if quantum.is_staging():
                 if any(isinstance(bound, Tracer) for bound in bounds):
-                    return _result(stage(bounds, advance, state))
+                    return _result(stage(bounds, advance, state, resizes=allow_array_resizing))
                 length = len(range(*map(int, bounds)))
                 staged = attempt(
                     partial(stage, bounds, advance, state), length, lambda: length, body, state
@@ -101,8 +103,8 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
     The body takes the carried values and returns the next ones. Calling the decorated function
     with the first of them runs the loop and gives the last.
 
-    A loop that cannot be compiled is unrolled if its condition is known at compile time. So
-    `allow_array_resizing` changes nothing.
+    A loop that cannot be compiled is unrolled if its condition is known at compile time. In any
+    other, `allow_array_resizing` lets each carried array change its length.
 
     >>> import qjit
     >>> @qjit.qjit
@@ -120,7 +122,7 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
             return _state(converted(body)(*state), len(state))
 
         def stage_the_rest(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            return stage_while(test, advance, advance(state))
+            return stage_while(test, advance, advance(state), resizes=allow_array_resizing)
 
         @wraps(body)
         def run(*state: Any) -> Any:
@@ -133,6 +135,9 @@ def while_loop(cond_fn: Body, allow_array_resizing: bool = False) -> Callable[[B
                 obstacle = staged
             for count in itertools.count():
                 verdict = test(state)
+                if obstacle and allow_array_resizing and isinstance(verdict, Tracer):
+                    with decided_by([verdict]):
+                        return _result(stage_while(test, advance, state, resizes=True))
                 if obstacle and obstacle.error and isinstance(verdict, Tracer):
                     blame(obstacle.error, [verdict])
                     raise obstacle.error

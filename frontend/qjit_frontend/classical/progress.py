@@ -59,16 +59,28 @@ class ProgressBar(threading.local):
         self._done, self._time = done, time.perf_counter()
         return np.int64(indices[goal] if goal < len(indices) else stop)
 
-    def stage_for(self, bounds: Sequence[Any], body: Callable[[Any, Any], Any], state: Any) -> Any:
+    def stage_for(
+        self,
+        bounds: Sequence[Any],
+        body: Callable[[Any, Any], Any],
+        state: Any,
+        resizes: bool = False,
+    ) -> Any:
         """As `staging.stage_for`."""
         whole, bounds = bounds, [as_bound(bound) for bound in bounds]
 
         def run_chunk(carried: Any) -> Any:
             _, low, state = carried
             high = io_callback(self.progress, jax.ShapeDtypeStruct((), np.int64), *bounds, low)
-            return high != low, high, stage_for((low, high, bounds[2]), body, state, whole)
+            return (
+                high != low,
+                high,
+                stage_for((low, high, bounds[2]), body, state, whole, resizes=resizes),
+            )
 
-        return stage_while(lambda carried: carried[0], run_chunk, (True, bounds[0], state))[2]
+        return stage_while(
+            lambda carried: carried[0], run_chunk, (True, bounds[0], state), resizes=resizes
+        )[2]
 
     def over(self, indices: range) -> Iterator[int]:
         """For a loop that Python runs: outside `qjit`, or to unroll it."""

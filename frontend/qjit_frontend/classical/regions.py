@@ -6,7 +6,7 @@ a reverse derivative whatever their trip count. A body's operands start with wha
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,11 +22,20 @@ from qjit_frontend.lowering.control import choose, split, while_loop
 from qjit_frontend.lowering.conversion import convert
 from qjit_frontend.lowering.engine import Equation, Scope, rule, stored_dtype, type_of
 from qjit_frontend.quantum.lowering.register import current_circuit
+from qjit_frontend.tracing.dimensions import (
+    is_dimension,
+    is_dynamic,
+    named,
+    names_in,
+    new_name,
+    origins_of,
+)
 from qjit_frontend.tracing.functions import Function, trace
 from qjit_passes.ir.attributes import constant_value, set_attributes
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import I32
+from qjit_passes.ir.sizes import atom
+from qjit_passes.ir.types import I32, shape_of
 from qjit_passes.ops import Arith, Runtime
 
 
@@ -58,9 +67,23 @@ def _run_as(scope: Scope, equation: Equation, function: Function, operands: Valu
     """Translates a body, and promotes its results to the types of the equation's."""
     columns = scope.run(function, operands), function.out_avals, equation.params["results"]
     return [
-        convert(scope.b, value, stored_dtype(found), stored_dtype(wanted))
+        _widened(
+            scope.b, convert(scope.b, value, stored_dtype(found), stored_dtype(wanted)), wanted
+        )
         for value, found, wanted in zip(*columns, strict=True)
     ]
+
+
+def _widened(b: Builder, value: SSAValue, aval: Any) -> SSAValue:
+    """An array in a type that may say less of its sizes."""
+    if not is_dynamic(aval) or value.type == type_of(aval):
+        return value
+    pairs = zip(shape_of(value), aval.shape, strict=True)
+    return b.view(value, [atom(b.index(n)) if is_dimension(wanted) else n for n, wanted in pairs])
+
+
+def _first_values(b: Builder, equation: Equation, inits: Values) -> Values:
+    return [_widened(b, *pair) for pair in zip(inits, equation.params["results"], strict=True)]
 
 
 def _trip_count(b: Builder, start: Scalar, stop: Scalar, step: Scalar) -> int | SSAValue:
@@ -93,7 +116,7 @@ def _for_loop(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
         index = start + step * b.i64(count)
         return _run_as(scope, equation, equation.params["body"], [*closure, index.value, *carried])
 
-    return b.loop(_trip_count(b, start, stop, step), inits, iteration)
+    return b.loop(_trip_count(b, start, stop, step), _first_values(b, equation, inits), iteration)
 
 
 @rule("while_loop")
@@ -105,7 +128,7 @@ def _while_loop(scope: Scope, equation: Equation, *operands: SSAValue) -> Values
         scope.b,
         lambda carried: scope.run(test, [*for_test, *carried])[0],
         lambda carried: _run_as(scope, equation, body, [*for_body, *carried]),
-        inits,
+        _first_values(scope.b, equation, inits),
     )
 
 
@@ -141,15 +164,25 @@ def _subroutine(scope: Scope, equation: Equation, *operands: SSAValue) -> Values
             return inner.run(function, values[: len(operands)])
 
     types = [*map(type_of, function.in_avals), *types_of(register)]
-    callee = scope.define(function.name, types, body, key=function)
+    callee = scope.define_with_sizes(function.name, types, body, function)
     if not equation.params["inline"]:
         set_attributes(callee, noinline=True)
-    return scope.b.call(callee, [*operands, *register])
+    return scope.b.call(callee, [*scope.passed_sizes(), *operands, *register])
 
 
 def call(function: Function, operands: Sequence[Any], inline: bool = True) -> list[Any]:
     """Stages a call of a traced function."""
-    results = tuple(function.out_avals)
+    given = set(names_in(*(aval.shape for aval in function.in_avals)))
+
+    def own(size: Any) -> Any:  # each call has its own value of a size that the function computes
+        names = set(names_in(size)) if is_dimension(size) else given
+        return size if names <= given else named(new_name(origins_of(names)))
+
+    fresh = cache(own)
+    results = tuple(
+        aval.update(shape=tuple(map(fresh, aval.shape))) if is_dynamic(aval) else aval
+        for aval in function.out_avals
+    )
     return subroutine_p.bind(*operands, function=function, inline=inline, results=results)
 
 

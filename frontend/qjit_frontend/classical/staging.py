@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,14 @@ from qjit_frontend.quantum.capture import conditional_results
 from qjit_frontend.tracing import trainable
 from qjit_frontend.tracing.attempts import Loop, holders, need_python, stands_for
 from qjit_frontend.tracing.blame import decided_by
+from qjit_frontend.tracing.dimensions import (
+    CARRIED,
+    as_value,
+    named,
+    names_in,
+    new_name,
+    origins_of,
+)
 from qjit_frontend.tracing.functions import Traced, trace, with_inner_equations
 from qjit_frontend.tracing.numbers import (
     ANY,
@@ -33,7 +41,9 @@ from qjit_frontend.tracing.numbers import (
     joined,
     range_of,
 )
+from qjit_frontend.tracing.sizes import origins
 from qjit_frontend.tracing.source import current_line, refusal
+from qjit_frontend.tracing.specialisation import specialisation
 from qjit_frontend.tracing.state import setting
 
 _INDEX = ShapedArray((), np.dtype(np.int64), weak_type=True)
@@ -105,7 +115,9 @@ class _Settled:
 _AROUND: ContextVar[_Settled | None] = ContextVar("around", default=None)
 
 
-def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body, list[Any]]:
+def _trace_body(
+    body: Callable[..., Any], state: Any, loop: Loop, resizes: bool
+) -> tuple[_Body, list[Any]]:
     """Traces `body(state)`, or with bounds `body(index, state)`, widening the state's types until
     they hold what it returns. Also gives the tracers that stood for the state.
     """
@@ -133,11 +145,23 @@ def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body
     def describe(leaf: int) -> str:
         return f"The value {layout_of(structure).path(leaf)} that a loop carries".replace("  ", " ")
 
+    own: set[str] = set()
+
+    def join(old: Any, new: Any) -> Any:
+        """Each size that changes gets a name of its own, once."""
+        if not own.isdisjoint(names_in(old)):
+            return old
+        found = origins_of(names_in(old, new)) | (origins(*loop.bounds, *leaves) or set())
+        own.add(name := new_name(found | {CARRIED}))
+        return named(name)
+
     key = current_line(), structure, [aval.shape for aval in avals]
     settled = (_AROUND.get() or _Settled()).next_inner(key)
     for leaf, earlier in enumerate(settled.avals):
         if earlier.dtype != avals[leaf].dtype:
-            avals[leaf] = promoted((avals[leaf], earlier), partial(describe, leaf))
+            avals[leaf] = promoted(
+                (avals[leaf], earlier.update(shape=avals[leaf].shape)), partial(describe, leaf)
+            )
     while True:
         checks, settled.position = checks_made(), 0
         with setting(_AROUND, settled):
@@ -146,14 +170,18 @@ def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body
             given, returned = layout_of(structure), layout_of(traced.out_tree)
             raise refusal(f"A loop's body takes {given} but returns {returned}", TypeError)
         pairs = enumerate(zip(avals, traced.function.out_avals, strict=True))
-        wider = [promoted(pair, partial(describe, leaf)) for leaf, pair in pairs]
+        wider = [
+            promoted(pair, partial(describe, leaf), join if resizes else None)
+            for leaf, pair in pairs
+        ]
         # An integer that has become an array's may wrap, so it must not have been checked.
         lost = [k for k, x in enumerate(outputs) if are_numbers[k] and range_of(x) is None]
         for k in lost:
             are_numbers[k] = False
         is_misread = checks_made() > checks and any(avals[k].dtype == np.int64 for k in lost)
         if not is_misread and all(
-            old.dtype == new.dtype for old, new in zip(avals, wider, strict=True)
+            (old.dtype, old.shape) == (new.dtype, new.shape)
+            for old, new in zip(avals, wider, strict=True)
         ):
             break
         avals = wider
@@ -170,6 +198,7 @@ def _trace_body(body: Callable[..., Any], state: Any, loop: Loop) -> tuple[_Body
 
 
 def as_bound(value: Any) -> Any:
+    value = as_value(value)
     aval = jax.typeof(value)
     if aval.shape or aval.dtype.kind not in "iub":
         raise refusal(f"A loop's bounds must be integers, not {aval.str_short()}", TypeError)
@@ -202,11 +231,12 @@ def stage_for(
     state: Any,
     whole: Sequence[Any] = (),
     code: Any = (),
+    resizes: bool = False,
 ) -> Any:
     """`for i in range(*bounds): state = body(i, state)`, for a start, a stop and a step.
 
     If it is a part of a loop, `whole` has the bounds of that. `code` is the user's functions that
-    `body` calls, if it is not theirs itself.
+    `body` calls, if it is not theirs itself. If it `resizes`, its arrays may change their sizes.
     """
     if not isinstance(bounds[2], jax.core.Tracer) and bounds[2] == 0:
         raise refusal("The step of a loop must not be zero", ValueError)
@@ -215,7 +245,7 @@ def stage_for(
     known, bounds = whole or bounds, [as_bound(bound) for bound in bounds]
     loop = Loop(known, body, state, code)
     with decided_by(known), loop.staging():
-        found, carried = _trace_body(body, state, loop)
+        found, carried = _trace_body(body, state, loop, resizes)
     traced = found.traced
     loop.weigh([traced.function], found.cost)
     final = for_loop_p.bind(
@@ -226,7 +256,11 @@ def stage_for(
 
 
 def stage_while(
-    test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any, code: Any = ()
+    test: Callable[[Any], Any],
+    body: Callable[[Any], Any],
+    state: Any,
+    code: Any = (),
+    resizes: bool = False,
 ) -> Any:
     """`while test(state): state = body(state)`."""
     loop = Loop((), test, body, state, code)
@@ -238,7 +272,7 @@ def stage_while(
         return verdicts[0]
 
     with loop.staging():
-        found, carried = _trace_body(body, state, loop)
+        found, carried = _trace_body(body, state, loop, resizes)
         traced = found.traced
         tested = trace(flat_test, found.types, "test")
     for value in carried:
@@ -305,7 +339,17 @@ def stage_branches(predicates: Sequence[Any], branches: Sequence[Traced]) -> Any
 
     functions = tuple(branch.function for branch in branches)
     columns = enumerate(zip(*(function.out_avals for function in functions), strict=True))
-    results = tuple(promoted(avals, partial(describe, leaf)) for leaf, avals in columns)
+    deciders = origins(*predicates) if any(aval.shape for aval in functions[0].out_avals) else None
+
+    @cache
+    def join(*sizes: Any) -> Any:
+        return named(new_name(origins_of(names_in(*sizes)) | (deciders or set())))
+
+    may_differ = deciders is not None and not specialisation().has_static_sizes
+    results = tuple(
+        promoted(avals, partial(describe, leaf), join if may_differ else None)
+        for leaf, avals in columns
+    )
     closures = [value for branch in branches for value in branch.closure]
     values = branch_p.bind(*predicates, *closures, branches=functions, results=results)
     for value, *ranges in zip(values, *(branch.ranges for branch in branches), strict=True):

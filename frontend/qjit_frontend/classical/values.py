@@ -15,6 +15,7 @@ from pennylane.operation import Operator
 from pennylane.ops import MeasurementValue
 
 from qjit_frontend.quantum.capture.recorder import active_recorder
+from qjit_frontend.tracing.dimensions import as_value, readable
 from qjit_frontend.tracing.source import refusal
 
 _NUMERIC = (jax.Array, Tracer, np.ndarray, np.number, np.bool_, int, float, complex)
@@ -84,6 +85,7 @@ class Frozen:
 
 def freeze(tree: Any) -> Frozen:
     leaves, structure = jax.tree.flatten(tree, is_leaf=_is_opaque)
+    leaves = [*map(as_value, leaves)]
     others = tuple(None if is_numeric(leaf) else Static(leaf) for leaf in leaves)
     return Frozen(list(filter(is_numeric, leaves)), Layout(structure, others))
 
@@ -115,12 +117,21 @@ def without_gates(result: Any) -> Any:
     return None if leaves and all(leaf is None for leaf in kept) else structure.unflatten(kept)
 
 
-def promoted(avals: Sequence[Any], describe: Callable[[], str]) -> ShapedArray:
-    """The type that holds values of any of these types. `describe` names them for an error."""
+def promoted(
+    avals: Sequence[Any], describe: Callable[[], str], join: Callable[..., Any] | None = None
+) -> ShapedArray:
+    """The type that holds values of any of these types. `describe` names them for an error.
+
+    `join` gives the size of an axis on which they differ, if they may.
+    """
     first = avals[0]
     if any(aval.shape != first.shape for aval in avals):
-        shapes = " and ".join(dict.fromkeys(str(aval.shape) for aval in avals))
-        raise refusal(f"{describe()} must have one shape, but has {shapes}", TypeError)
+        if join is None or any(aval.ndim != first.ndim for aval in avals):
+            shapes = " and ".join(dict.fromkeys(readable(aval.shape) for aval in avals))
+            raise refusal(f"{describe()} must have one shape, but has {shapes}", TypeError)
+        axes = zip(*(aval.shape for aval in avals), strict=True)
+        shape = [join(*sizes) if len(set(sizes)) > 1 else sizes[0] for sizes in axes]
+        first = first.update(shape=tuple(shape))
     weak = all(aval.weak_type for aval in avals)
     if all(aval.dtype == first.dtype for aval in avals):
         return ShapedArray(first.shape, first.dtype, weak_type=weak)
@@ -131,7 +142,7 @@ def promoted(avals: Sequence[Any], describe: Callable[[], str]) -> ShapedArray:
 
 def truth(value: Any) -> Any:
     """Python's `bool`, for a traced value too."""
-    value = _outcome(value)
+    value = as_value(_outcome(value))
     if not isinstance(value, Tracer):
         return bool(value)
     if value.size != 1:

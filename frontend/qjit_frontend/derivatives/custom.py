@@ -20,6 +20,7 @@ from xdsl.ir import SSAValue
 from qjit_frontend.compat.jax import variable_of
 from qjit_frontend.derivatives.primitive import Positions, inexact_positions
 from qjit_frontend.lowering.engine import Equation, Rule, Scope, type_of
+from qjit_frontend.tracing.dimensions import names_in, release
 from qjit_frontend.tracing.functions import Function, abstract, rebind, trace
 from qjit_passes.ir.attributes import Symbol, set_attributes
 from qjit_passes.ir.builder import Values
@@ -126,8 +127,12 @@ def _attach(
 ) -> None:
     """Enters the rules for a mode, or else why they cannot be traced and translated."""
     try:
-        made = {key: scope.outline(adapt(rule), scope.order - 1) for key, rule in rules().items()}
+        made = {
+            key: replace(scope, sizes={}).outline(adapt(rule), scope.order - 1)
+            for key, rule in rules().items()
+        }
     except Exception as error:  # whether it matters is known only after activity analysis
+        release(names_in(error), "a derivative's rule needs the sizes of its arrays")
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         set_attributes(target, **{f"no_{mode}": reason})
     else:

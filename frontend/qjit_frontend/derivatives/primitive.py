@@ -67,8 +67,10 @@ def _lower(
 ) -> Values:
     callee = Symbol(scope.outline(function, scope.order + 1).sym_name.data)
     results = map(type_of, function.out_avals + _derived_avals(kind, function, wrt, of))
+    sizes = scope.passed_sizes()
+    wrt = tuple(i + len(sizes) for i in wrt)
     return scope.b.op(
-        f"gradient.{kind}", operands, [*results], callee=callee, wrt=wrt, of=of
+        f"gradient.{kind}", [*sizes, *operands], [*results], callee=callee, wrt=wrt, of=of
     ).results
 
 
@@ -85,7 +87,9 @@ def _tangent(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
 
 @rule("whole")
 def _whole(scope: Scope, equation: JaxprEqn, *operands: SSAValue) -> Values:
-    return scope.b.call(scope.outline(equation.params["function"]), operands)
+    return scope.b.call(
+        scope.outline(equation.params["function"]), [*scope.passed_sizes(), *operands]
+    )
 
 
 def map_as_a_whole(one: Callable[[Any], Any], rows: Any) -> Any:

@@ -18,6 +18,7 @@ from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.generic import Operand, read_slice, tabulate
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.sizes import is_static, largest
 from qjit_passes.ir.types import element_of, is_array, is_inexact, shape_of, size_of
 from qjit_passes.ops import Arith, Gradient, Tensor
 
@@ -44,6 +45,12 @@ def times(index: Index, factor: int) -> Index:
 
 def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
     """The indices of the element that is number `flat` in row-major order."""
+    if not is_static(shape):
+        rests = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return [
+            0 if size == 1 or isinstance(flat, int) else _digit(flat, rest, size)
+            for size, rest in zip(shape, rests, strict=True)
+        ]
     if isinstance(flat, int):
         return [int(i) for i in np.unravel_index(flat, shape)]
     indices: list[Index] = []
@@ -54,6 +61,10 @@ def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
             index = index.op(Arith.REMUI, size)
         indices.append(index if size > 1 else 0)
     return indices
+
+
+def _digit(flat: Scalar, stride: Any, size: Any) -> Scalar:
+    return flat.op(Arith.DIVUI, largest(stride, 1)).op(Arith.REMUI, largest(size, 1))
 
 
 def _maker(value: SSAValue) -> str:
@@ -76,7 +87,7 @@ def element(b: Builder, array: SSAValue, indices: Sequence[Index]) -> SSAValue:
     """One element. The indices must be in range."""
     if not indices:
         return array
-    if all(isinstance(index, int) for index in indices):
+    if all(isinstance(index, int) for index in indices) and is_static(shape_of(array)):
         where: Any = tuple(indices)
         if _maker(array) == Tensor.FROM_ELEMENTS:
             flat = np.ravel_multi_index(where, shape_of(array))
@@ -197,7 +208,7 @@ def repeat(
     b: Builder, count: int, inits: Sequence[SSAValue], body: Callable[..., Sequence[SSAValue]]
 ) -> Sequence[SSAValue]:
     """Runs `carried = body(i, *carried)`, where `i` is an `Index`; as a loop only if it must."""
-    if count < 2:
+    if isinstance(count, int) and count < 2:
         return body(0, *inits) if count else inits
     return b.loop(count, inits, lambda i, *carried: body(Scalar(b, i), *carried))
 

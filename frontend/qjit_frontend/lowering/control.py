@@ -74,14 +74,14 @@ def _checkpoint(scope: Scope, equation: Equation, *operands: SSAValue) -> Values
     function = Function.of(equation.params["jaxpr"], "checkpoint")
     if not scope.order or (scope.register is not None and equation.effects):
         return scope.run(function, operands)
-    callee = scope.define(
+    callee = scope.define_with_sizes(
         function.name,
         types_of(operands),
         lambda inner, *values: inner.run(function, values),
         key=("checkpoint", function.jaxpr),
     )
     set_attributes(callee, checkpoint=True)
-    return scope.b.call(callee, operands)
+    return scope.b.call(callee, [*scope.passed_sizes(), *operands])
 
 
 def _for_cpu(platforms: Sequence[Sequence[str] | None]) -> int:
@@ -160,11 +160,11 @@ def _while(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
 
 @rule("scan")
 def _scan(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
-    b, params, length = scope.b, equation.params, equation.params["length"]
+    b, params, length = scope.b, equation.params, scope.size(equation.params["length"])
     constants, inits, inputs = split(operands, *scan_counts(params))
 
     def loop(body: Callable[[Values], Values], results: Sequence[Any]) -> Values:
-        outputs = [b.empty(x.aval.shape, element_of(type_of(x.aval))) for x in results]
+        outputs = [b.empty(scope.shape(x.aval), element_of(type_of(x.aval))) for x in results]
 
         def step(count: Index, *carried: SSAValue) -> Values:
             k = length - 1 - count if params["reverse"] else count
@@ -179,6 +179,8 @@ def _scan(scope: Scope, equation: Equation, *operands: SSAValue) -> Values:
     stacked = equation.outvars[len(inits) :]
     if inits or (item := outline_batch(scope, equation)) is None:
         return loop(partial(scope.run, params["jaxpr"]), stacked)
+    constants[:0] = sizes = scope.passed_sizes()
+    operands = (*sizes, *operands)
     if alloc := lanes.register_to_share(scope, item, length, len(constants)):
         register = lanes.new_register(b, alloc)
         loop(partial(lanes.half_of_item, scope, item, register, False), [])

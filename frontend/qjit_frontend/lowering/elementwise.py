@@ -247,7 +247,8 @@ def by_formula(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAValu
     return mapped(scope.b, formula, *operands)
 
 
-RULES.update(dict.fromkeys(_TABLE, by_formula))
+NAMES = tuple(_TABLE)
+RULES.update(dict.fromkeys(NAMES, by_formula))
 
 
 @rule("sign")

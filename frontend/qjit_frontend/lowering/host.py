@@ -16,15 +16,16 @@ from qjit_frontend.lowering.engine import (
     Scope,
     from_stored,
     rule,
-    stored_dtype,
+    spec_of,
     to_stored,
     type_of,
 )
+from qjit_frontend.tracing.dimensions import is_dynamic
 from qjit_frontend.tracing.functions import abstract, name_of, rebind
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.builder import Values
 from qjit_passes.ops import Runtime
-from qjit_runtime.program import Callback, Spec
+from qjit_runtime.program import Callback
 
 
 def call_host(
@@ -41,7 +42,9 @@ def call_host(
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         return list(map(to_stored, function(*map(from_stored, arrays, in_avals)), out_avals))
 
-    specs = ([Spec(a.shape, stored_dtype(a)) for a in avals] for avals in (in_avals, out_avals))
+    if any(map(is_dynamic, out_avals)):
+        scope.need_static(out_avals, f"The results of {what} need their sizes")
+    specs = ([spec_of(aval) for aval in avals] for avals in (in_avals, out_avals))
     callbacks = scope.translation.callbacks
     callbacks.append(Callback(call, *specs))
     return scope.b.op(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from xdsl.ir import SSAValue
 
 from qjit_frontend.lowering import arrays
@@ -23,36 +24,42 @@ from qjit_frontend.lowering.reductions import apply_scalar_function
 from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.sizes import is_static, largest, smallest
 from qjit_passes.ir.types import dtype_of, is_inexact, shape_of, size_of
+from qjit_passes.ops import Runtime
 
 
-def _clamp(index: Index, last: int) -> Index:
+def _clamp(b: Builder, index: Index, last: Any) -> Index:
+    if isinstance(index, int) and not isinstance(last, int):
+        index = Scalar(b, b.index(index))
     if isinstance(index, int):
         return min(max(index, 0), last)
     return index.apply("max", 0).apply("min", last) if last else 0
 
 
-def _starts(b: Builder, equation: Equation, indices: Values, window: Sequence[int]) -> list[Index]:
+def _starts(
+    scope: Scope, equation: Equation, indices: Values, window: Sequence[int]
+) -> list[Index]:
     """Where the window of a dynamic slice starts: it is moved so that it fits."""
     atoms = equation.invars[len(equation.invars) - len(indices) :]
-    columns = indices, atoms, equation.invars[0].aval.shape, window
+    b, columns = scope.b, (indices, atoms, scope.shape(equation.invars[0].aval), window)
     return [
-        _clamp(to_index(b, index, atom.aval.dtype), size - width)
+        _clamp(b, to_index(b, index, atom.aval.dtype), size - width)
         for index, atom, size, width in zip(*columns, strict=True)
     ]
 
 
 @rule("dynamic_slice")
 def _dynamic_slice(scope: Scope, equation: Equation, array: SSAValue, *at: SSAValue) -> SSAValue:
-    window = equation.outvars[0].aval.shape
-    return read_window(scope.b, array, _starts(scope.b, equation, at, window), window)
+    window = scope.shape(equation.outvars[0].aval)
+    return read_window(scope.b, array, _starts(scope, equation, at, window), window)
 
 
 @rule("dynamic_update_slice")
 def _dynamic_update_slice(
     scope: Scope, equation: Equation, array: SSAValue, update: SSAValue, *at: SSAValue
 ) -> SSAValue:
-    return write_window(scope.b, update, array, _starts(scope.b, equation, at, shape_of(update)))
+    return write_window(scope.b, update, array, _starts(scope, equation, at, shape_of(update)))
 
 
 class _Windows:
@@ -60,7 +67,7 @@ class _Windows:
 
     def __init__(
         self,
-        b: Builder,
+        scope: Scope,
         equation: Equation,
         indices: SSAValue,
         window: Sequence[int],
@@ -68,9 +75,15 @@ class _Windows:
         batching: dict[int, int],
     ) -> None:
         """`indexed` has the axis of each index; `batching` maps axes to those of the indices."""
-        self.b, self.indices, self.indexed, self.batching = b, indices, indexed, batching
+        self.b, self.indices, self.indexed, self.batching = scope.b, indices, indexed, batching
         self.dtype = equation.invars[1].aval.dtype
-        self.room = [n - w for n, w in zip(equation.invars[0].aval.shape, window, strict=True)]
+        shape = scope.shape(equation.invars[0].aval)
+        self.room = [n - w for n, w in zip(shape, window, strict=True)]
+
+    def count_if_fitting(self, count: Any) -> Any:
+        """A number of windows, or 0 if the array turns out to be smaller than one."""
+        open_ones = [room for room in self.room if not isinstance(room, int)]
+        return count * math.prod(smallest(largest(room + 1, 0), 1) for room in open_ones)
 
     def locate(self, row: Sequence[Index], checked: bool) -> tuple[list[Index], bool | Scalar]:
         """Where a window starts once it has been moved to fit, and whether it fitted before."""
@@ -80,7 +93,9 @@ class _Windows:
             starts[axis] = row[source]
         for k, axis in enumerate(self.indexed):
             index = to_index(self.b, element(self.b, self.indices, [*row, k]), self.dtype)
-            starts[axis] = _clamp(index, self.room[axis])
+            starts[axis] = _clamp(self.b, index, self.room[axis])
+            if checked and isinstance(index, int) and isinstance(starts[axis], Scalar):
+                index = Scalar(self.b, self.b.index(index))
             if checked and isinstance(index, int):
                 fits &= index == starts[axis]
             elif checked and isinstance(index, Scalar):
@@ -94,8 +109,18 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
     numbers = params["dimension_numbers"]
     batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     windows = _Windows(
-        b, equation, indices, params["slice_sizes"], numbers.start_index_map, dict(batching)
+        scope,
+        equation,
+        indices,
+        [*map(scope.size, params["slice_sizes"])],
+        numbers.start_index_map,
+        dict(batching),
     )
+    shape = scope.shape(aval)
+    if not is_static(windows.room):
+        count = Scalar(b, b.index(math.prod(shape)))
+        fits = count.equals(windows.count_if_fitting(math.prod(shape)))
+        b.op(Runtime.ASSERT, [fits.value], what="An index is out of range for an empty axis")
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = [axis for axis in range(len(windows.room)) if axis not in dropped]
     fills = params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
@@ -109,7 +134,7 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
     if fills and is_key(aval):
         filler = scope.keys(np.full(16, 255, np.uint8).view(dtype_of(array))[0, ...])
     elif fills:
-        filler = scope.constant(params["fill_value"], aval.update(shape=()))
+        filler = scope.constant(params["fill_value"], ShapedArray((), aval.dtype))
 
     def read(*at: Index) -> SSAValue:
         row = [index for axis, index in enumerate(at) if axis not in numbers.offset_dims]
@@ -122,7 +147,7 @@ def _gather(scope: Scope, equation: Equation, array: SSAValue, indices: SSAValue
         otherwise = arrays.stopped(Scalar(b, found)).value if filler is None else filler
         return otherwise if fits is False else fits.select(found, otherwise).value
 
-    return arrays.from_indices(b, aval.shape, read)
+    return arrays.from_indices(b, shape, read)
 
 
 def _combiner(scope: Scope, equation: Equation) -> Callable[[SSAValue, SSAValue], SSAValue] | None:
@@ -156,7 +181,7 @@ def scatter(
         numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
     )
     windows = _Windows(
-        b, equation, indices, window, numbers.scatter_dims_to_operand_dims, dict(batching)
+        scope, equation, indices, window, numbers.scatter_dims_to_operand_dims, dict(batching)
     )
     rows = shape_of(indices)[:-1]
     combine = _combiner(scope, equation)
@@ -182,7 +207,7 @@ def scatter(
             new = new if fits is True else mapped(b, Scalar.select, fits.value, new, old)
         return [write_window(b, new, array, starts)]
 
-    return arrays.repeat(b, math.prod(rows), [array], update)[0]
+    return arrays.repeat(b, windows.count_if_fitting(math.prod(rows)), [array], update)[0]
 
 
 RULES["scatter"] = scatter

@@ -17,6 +17,7 @@ from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import effects_of
 from qjit_passes.ir.module import Functions, erase, nested, terminator, walk
+from qjit_passes.ir.sizes import is_static
 from qjit_passes.ir.types import I64, is_inexact
 from qjit_passes.ops import Func, Quantum, Runtime, Scf
 from qjit_runtime.gates import NAMES
@@ -91,6 +92,8 @@ def _count_gates(op: Operation) -> float:
 def register_to_share(scope: Scope, item: FuncOp, count: int, shared: int) -> Operation | None:
     """The `quantum.alloc` of an item that suits the lanes. Its first arguments are `shared`."""
     functions, block = scope.translation.functions, item.body.block
+    if not is_static([count]):  # it may be too large for all the states to be kept
+        return None
     if count < _LEAST_COUNT or scope.order > 1 or scope.translation.has_user_passes:
         return None
     names: dict[SSAValue, SSAValue] = {}

@@ -41,7 +41,7 @@ def _has_circuit(equation: JaxprEqn) -> bool:
 def outline_batch(scope: Scope, scan: JaxprEqn) -> FuncOp | None:
     """The body of a `scan` that carries nothing as a function, if it runs circuits of its own."""
     has_gates = scope.register is not None and scan.effects
-    if scan.params["length"] < _LEAST_COUNT or has_gates or not _has_circuit(scan):
+    if scope.size(scan.params["length"]) < _LEAST_COUNT or has_gates or not _has_circuit(scan):
         return None
     return scope.outline(Function.of(scan.params["jaxpr"], "item"))
 

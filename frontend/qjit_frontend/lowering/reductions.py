@@ -19,6 +19,7 @@ from qjit_frontend.tracing.functions import Function
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
 from qjit_passes.ir.scalar import Scalar
+from qjit_passes.ir.sizes import is_static, smallest
 from qjit_passes.ir.types import element_of, element_type, shape_of, size_of
 from qjit_passes.ops import Math
 
@@ -63,10 +64,11 @@ def _reduce(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     name = equation.primitive.name.removeprefix("reduce_")
     operation = _OPERATIONS.get(name, name)
     formula = formula_for(operation, aval)
-    if size_of(array) == aval.size:
-        return reshape(b, array, aval.shape)
-    if aval.size == 1 and (known := arrays.known_elements(b, array)):
-        return reshape(b, reduce(formula, [Scalar(b, x) for x in known]).value, aval.shape)
+    shape = [shape_of(array)[axis] for axis in _kept(array, axes)]
+    if size_of(array) == math.prod(shape):
+        return reshape(b, array, shape)
+    if math.prod(shape) == 1 and (known := arrays.known_elements(b, array)):
+        return reshape(b, reduce(formula, [Scalar(b, x) for x in known]).value, shape)
     init = b.constant(neutral(operation, aval.dtype), element_of(array))
     domain, kept = shape_of(array), _kept(array, axes)
     return fold(b, domain, kept, [whole(array)], [init], lambda x, total: [formula(total, x)])[0]
@@ -130,6 +132,10 @@ def apply_scalar_function(scope: Scope, function: Function, operands: Values) ->
     if size == 1:
         results = scope.run(function, [reshape(b, x, ()) for x in operands])
     else:
+        if not is_static(shape):
+            scope.need_static(
+                [*scope.translation.names], "This update needs the sizes of its arrays"
+            )
         avals = [jax.ShapeDtypeStruct((size,), aval.dtype) for aval in function.in_avals]
         flat = [reshape(b, x, [size]) for x in operands]
         results = scope.inline(jax.vmap(function), avals, flat)
@@ -173,7 +179,8 @@ def _running(formula: Formula, scope: Scope, equation: Equation, array: SSAValue
         return arrays.repeat(b, length - 1, [first, totals], step)[1:]
 
     lines = reshape(b, array, (outer, length, inner))
-    return reshape(b, arrays.repeat(b, outer * inner, [lines], line)[0], shape)
+    count = outer * inner * smallest(length, 1)
+    return reshape(b, arrays.repeat(b, count, [lines], line)[0], shape)
 
 
 def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
@@ -211,7 +218,7 @@ def _dot_general(scope: Scope, equation: Equation, *operands: SSAValue) -> SSAVa
         places |= {axis: rank + k for k, axis in enumerate(summed)}
         axes = range(len(shape_of(array)))
         inputs.append(Operand(array, tuple(places[a] if a in places else next(free) for a in axes)))
-    domain = [*aval.shape, *(shape_of(operands[0])[axis] for axis in contracted[0])]
+    domain = [*scope.shape(aval), *(shape_of(operands[0])[axis] for axis in contracted[0])]
     return contract(b, domain, range(rank), inputs, aval)
 
 

@@ -3,6 +3,7 @@
 from qjit_frontend.lowering import (  # noqa: F401
     control,
     conversion,
+    dynamic,
     elementwise,
     fourier,
     host,

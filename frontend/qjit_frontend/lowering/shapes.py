@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -12,11 +13,12 @@ from qjit_frontend.lowering.arrays import FEW, read_window, reshape, write_windo
 from qjit_frontend.lowering.conversion import from_index
 from qjit_frontend.lowering.engine import Equation, Scope, rule, type_of
 from qjit_passes.ir.builder import Builder, Values
+from qjit_passes.ir.sizes import is_static, largest
 from qjit_passes.ir.types import element_of, shape_of, size_of
 
 
-def _shape(equation: Equation) -> tuple[int, ...]:
-    return equation.outvars[0].aval.shape
+def _shape(scope: Scope, equation: Equation) -> tuple[Any, ...]:
+    return scope.shape(equation.outvars[0].aval)
 
 
 @rule("copy", "device_put", "name", "optimization_barrier", "random_clone", "reshard", "stage")
@@ -30,7 +32,7 @@ def _reshape(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     order = equation.params["dimensions"]
     if equation.primitive.name == "reshape" and order is not None:
         array = arrays.transpose(scope.b, array, order)
-    return reshape(scope.b, array, _shape(equation))
+    return reshape(scope.b, array, _shape(scope, equation))
 
 
 @rule("transpose")
@@ -41,27 +43,27 @@ def _transpose(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
 @rule("broadcast_in_dim")
 def _broadcast_in_dim(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
     axes = equation.params["broadcast_dimensions"]
-    return arrays.broadcast(scope.b, array, _shape(equation), axes)
+    return arrays.broadcast(scope.b, array, _shape(scope, equation), axes)
 
 
 @rule("tile")
 def _tile(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
-    pairs = zip(equation.params["reps"], shape_of(array), strict=True)
+    pairs = zip(map(scope.size, equation.params["reps"]), shape_of(array), strict=True)
     shape = [size for pair in pairs for size in pair]
     repeated = arrays.broadcast(scope.b, array, shape, range(1, len(shape), 2))
-    return reshape(scope.b, repeated, _shape(equation))
+    return reshape(scope.b, repeated, _shape(scope, equation))
 
 
 @rule("empty", "empty2")
 def _empty(scope: Scope, equation: Equation) -> SSAValue:
     """Zeros, as in XLA: a compiled function never shows what its memory held before."""
     zero = scope.b.constant(0, element_of(type_of(equation.outvars[0].aval)))
-    return arrays.full(scope.b, _shape(equation), zero)
+    return arrays.full(scope.b, _shape(scope, equation), zero)
 
 
 @rule("iota")
 def _iota(scope: Scope, equation: Equation) -> SSAValue:
-    b, shape = scope.b, _shape(equation)
+    b, shape = scope.b, _shape(scope, equation)
     axis, dtype = equation.params["dimension"], equation.params["dtype"]
     if math.prod(shape) <= FEW:
         return b.array(np.indices(shape)[axis].astype(dtype))
@@ -70,13 +72,13 @@ def _iota(scope: Scope, equation: Equation) -> SSAValue:
 
 @rule("slice")
 def _slice(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
-    starts = [int(start) for start in equation.params["start_indices"]]
-    return read_window(scope.b, array, starts, _shape(equation), equation.params["strides"])
+    starts = [*map(scope.size, equation.params["start_indices"])]
+    return read_window(scope.b, array, starts, _shape(scope, equation), equation.params["strides"])
 
 
 @rule("rev")
 def _rev(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
-    shape, axes = _shape(equation), equation.params["dimensions"]
+    shape, axes = _shape(scope, equation), equation.params["dimensions"]
     starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(shape)]
     strides = [-1 if axis in axes else 1 for axis in range(len(shape))]
     return read_window(scope.b, array, starts, shape, strides)
@@ -97,13 +99,13 @@ def _split_at(b: Builder, array: SSAValue, axis: int, sizes: Sequence[int]) -> l
 
 @rule("split")
 def _split(scope: Scope, equation: Equation, array: SSAValue) -> Values:
-    sizes = [int(size) for size in equation.params["sizes"]]
+    sizes = [*map(scope.size, equation.params["sizes"])]
     return _split_at(scope.b, array, equation.params["axis"], sizes)
 
 
 @rule("unstack")
 def _unstack(scope: Scope, equation: Equation, array: SSAValue) -> Values:
-    b, axis, shape = scope.b, equation.params["axis"], _shape(equation)
+    b, axis, shape = scope.b, equation.params["axis"], _shape(scope, equation)
 
     def part(k: int) -> SSAValue:
         return arrays.from_indices(
@@ -115,7 +117,7 @@ def _unstack(scope: Scope, equation: Equation, array: SSAValue) -> Values:
 
 def _join(b: Builder, parts: Values, axis: int, shape: Sequence[int]) -> SSAValue:
     parts = [part for part in parts if size_of(part)]
-    if math.prod(shape[:axis]) == 1:
+    if math.prod(shape[:axis]) == 1 and is_static(shape):
         known = [
             arrays.known_elements(b, reshape(b, part, ()) if size_of(part) == 1 else part)
             for part in parts
@@ -131,15 +133,35 @@ def _join(b: Builder, parts: Values, axis: int, shape: Sequence[int]) -> SSAValu
 
 @rule("concatenate")
 def _concatenate(scope: Scope, equation: Equation, *parts: SSAValue) -> SSAValue:
-    return _join(scope.b, parts, equation.params["dimension"], _shape(equation))
+    return _join(scope.b, parts, equation.params["dimension"], _shape(scope, equation))
 
 
 @rule("stack")
 def _stack(scope: Scope, equation: Equation, *parts: SSAValue) -> SSAValue:
-    b, axis, shape = scope.b, equation.params["axis"], _shape(equation)
+    b, axis, shape = scope.b, equation.params["axis"], _shape(scope, equation)
     if len(shape) == 1:
         return b.from_elements(parts, shape)
     return _join(b, [reshape(b, part, _along(shape, axis, 1)) for part in parts], axis, shape)
+
+
+def _pad_by_sizes(
+    b: Builder, array: SSAValue, filler: SSAValue, config: Sequence[tuple[Any, Any, int]]
+) -> SSAValue:
+    """It grows first, and is cut afterwards."""
+    grown, starts, cuts, shape = [], [], [], []
+    for size, (low, high, interior) in zip(shape_of(array), config, strict=True):
+        spread = size + largest(size - 1, 0) * interior
+        grown.append(largest(low, 0) + spread + largest(high, 0))
+        starts.append(largest(low, 0))
+        cuts.append(largest(-low, 0))
+        shape.append(largest(low + spread + high, 0))
+    strides = [interior + 1 for *_, interior in config]
+    padded = write_window(b, array, arrays.full(b, grown, filler), starts, strides)
+    return (
+        read_window(b, padded, cuts, shape)
+        if any(x != 0 for x in cuts) or shape != grown
+        else padded
+    )
 
 
 def pad(
@@ -148,6 +170,8 @@ def pad(
     """As `lax.pad`: (low, high, interior) for each axis. A negative amount cuts elements off."""
     if not any(map(any, config)):
         return array
+    if not is_static([*shape_of(array), *itertools.chain(*config)]):
+        return _pad_by_sizes(b, array, filler, config)
     shape, firsts, counts, starts, strides = [], [], [], [], []
     for size, amounts in zip(shape_of(array), config, strict=True):
         low, high, interior = map(int, amounts)
@@ -166,4 +190,7 @@ def pad(
 
 @rule("pad")
 def _pad(scope: Scope, equation: Equation, array: SSAValue, filler: SSAValue) -> SSAValue:
-    return pad(scope.b, array, filler, equation.params["padding_config"])
+    config: Any = [tuple(map(scope.size, row)) for row in equation.params["padding_config"]]
+    if not is_static(interior for *_, interior in config):
+        scope.need_static(equation.params["padding_config"], "Padding needs the sizes of its gaps")
+    return pad(scope.b, array, filler, config)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -16,6 +17,7 @@ from qjit_frontend.lowering.reductions import around
 from qjit_passes.ir.builder import Builder, Values, types_of
 from qjit_passes.ir.scalar import Scalar
 from qjit_passes.ir.types import I64, shape_of
+from qjit_passes.ops import Arith
 
 
 def _rank(dtype: np.dtype, x: Scalar) -> Scalar:
@@ -82,10 +84,22 @@ def _merge_sort(scope: Scope, *keys: SSAValue) -> Values:
             return (width * 2).value, merged
 
         start = from_indices(b, [length], lambda k: from_index(b, k, np.int64).value)
-        _, order = arrays.repeat(b, (length - 1).bit_length(), [b.index(1), start], merge_runs)
+        _, order = arrays.repeat(b, _doublings(b, length), [b.index(1), start], merge_runs)
         return [arrays.write_window(b, reshape(b, order, (1, length, 1)), orders, [i, 0, j])]
 
     return arrays.repeat(b, outer * inner, [b.empty(shape, I64)], sort_line)
+
+
+def _doublings(b: Builder, length: Any) -> Any:
+    """How often a run of one must be doubled to reach a length."""
+    if isinstance(length, int):
+        return (length - 1).bit_length()
+
+    def count(k: SSAValue, found: SSAValue) -> Values:
+        is_short = Scalar(b, b.value(Arith.SHLI, [b.index(1), k])) < length
+        return [is_short.select(Scalar(b, k) + 1, found).value]
+
+    return b.loop(62, [b.index(0)], count)[0]
 
 
 def _index(b: Builder, value: SSAValue) -> Scalar:

@@ -113,6 +113,7 @@ _FUNCTIONS: dict[str, Formula] = {
     "bessel_i0e": _scipy("i0e"),
     "bessel_i1e": _scipy("i1e"),
 }
+NAMES = tuple(_FUNCTIONS)
 RULES.update({name: _in_double_precision(formula) for name, formula in _FUNCTIONS.items()})
 
 

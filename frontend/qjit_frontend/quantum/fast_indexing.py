@@ -19,6 +19,7 @@ from jax import lax
 from jax.core import Tracer
 from jax.extend.core import find_top_trace
 
+from qjit_frontend.tracing.dimensions import is_dynamic
 from qjit_frontend.tracing.state import setting
 
 _CHUNK = 64
@@ -105,7 +106,9 @@ def _remember_row(row: Any, of: Any, number: int) -> Any:
 
 
 def _holds_numbers(tracer: Any) -> bool:
-    return isinstance(getattr(tracer.aval, "dtype", None), np.dtype) and bool(tracer.aval.shape)
+    aval = tracer.aval
+    is_array = isinstance(getattr(aval, "dtype", None), np.dtype) and bool(aval.shape)
+    return is_array and not is_dynamic(aval)
 
 
 def index(plain: Callable[[Any, Any], Any], tracer: Any, key: Any) -> Any:

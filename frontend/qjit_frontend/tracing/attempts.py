@@ -17,7 +17,14 @@ import jax
 from jax.core import Tracer
 
 from qjit_frontend.compat.jax import maker_of, operands_of
-from qjit_frontend.tracing.blame import blame, blamed, culprits, is_from_user
+from qjit_frontend.tracing.blame import blame, blamed, culprits, is_from_user, is_raised_by_user
+from qjit_frontend.tracing.dimensions import is_dynamic as has_run_time_size
+from qjit_frontend.tracing.dimensions import (
+    mentions_sizes,
+    names_in,
+    new_name,
+    release_after,
+)
 from qjit_frontend.tracing.functions import Function, Traced, closed_over, live_equations, trace
 from qjit_frontend.tracing.snapshot import Snapshot
 from qjit_frontend.tracing.source import current_line, refusal, warn
@@ -96,6 +103,11 @@ class _NeedsPython(BaseException):
 def stands_for(tracer: Any, holder: Any, *sources: Any) -> None:
     """Declares a tracer that Python would have a value for, or adds to its sources."""
     _record().variables.setdefault(id(tracer), (tracer, holder, []))[2].extend(sources)
+
+
+def holder_of(tracer: Any) -> Any:
+    """That of a tracer which has been declared itself."""
+    return _record().variables.get(id(tracer), (None, None))[1]
 
 
 def holders(*values: Any) -> set[Any] | None:
@@ -299,6 +311,9 @@ def _mend(error: Exception) -> None:
         for suspects in (*tiers, culprits(error)):
             found = [holder for suspect in suspects for holder in holders(suspect) or ()]
             _release(found, f"a value is needed when compiling: {Obstacle.of(error)}")
+    is_of_sizes = mentions_sizes(error) or any(map(has_run_time_size, culprits(error)))
+    if is_of_sizes or not is_raised_by_user(error):
+        release_after(error)
 
 
 def with_known_arguments(function: Callable[..., T], values: Sequence[Any]) -> Callable[..., T]:
@@ -320,6 +335,7 @@ def with_known_arguments(function: Callable[..., T], values: Sequence[Any]) -> C
 def trace_program(function: Callable[..., Any], avals: Sequence[Any], name: str) -> Traced:
     """Traces a whole program for this compiler."""
     with capturing(), setting(CONVERTER, None), advising():
+        capture_cache()[new_name] = names_in(*(aval.shape for aval in avals))
         try:
             traced = trace(function, avals, name)
         except Exception as error:

@@ -62,6 +62,12 @@ def is_from_user(error: BaseException) -> bool:
     return any(is_user_file(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__))
 
 
+def is_raised_by_user(error: BaseException) -> bool:
+    """Whether it has passed through no library's code since."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    return is_user_file(frame.f_code.co_filename)
+
+
 def culprits(error: BaseException, are_sure: bool = False) -> list[Any]:
     """The tracers that may have caused an exception, or the one from which it came.
 

@@ -12,6 +12,7 @@ from jax.extend.core import Var
 from jax.tree_util import PyTreeDef
 
 from qjit_frontend.compat.jax import held_weakly, new_effect, variable_of
+from qjit_frontend.tracing.dimensions import as_value
 from qjit_frontend.tracing.state import capture_cache
 
 if sys.version_info >= (3, 14):
@@ -119,7 +120,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str = ""
     def flat(*values: Any) -> list[Any]:  # a new object each time, so JAX never reuses a trace
         leaves, tree = jax.tree.flatten(function(*values))
         trees.append(tree)
-        return leaves
+        return [*map(as_value, leaves)]
 
     flat.__name__ = flat.__qualname__ = name
     closed = jax.make_jaxpr(flat)(*map(abstract, arguments))

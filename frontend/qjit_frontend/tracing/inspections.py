@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qjit_frontend.tracing.attempts import doubt, need_value, note_inspection, try_for_value
+from qjit_frontend.tracing.dimensions import is_dynamic
 from qjit_frontend.tracing.numbers import range_of
 from qjit_frontend.tracing.source import is_user_file, user_frame, warn
 from qjit_frontend.tracing.state import capture_cache
@@ -92,9 +93,11 @@ def check_index(array: Any, key: Any) -> None:
 
 
 def on_item(tracer: Any, caller: FrameType, key: Any) -> None:
-    if not (
-        type(key) is int and tracer.shape and -tracer.shape[0] <= key < tracer.shape[0]
-    ) and user_frame(caller):
+    if (
+        not is_dynamic(tracer)
+        and not (type(key) is int and tracer.shape and -tracer.shape[0] <= key < tracer.shape[0])
+        and user_frame(caller)
+    ):
         check_index(tracer, key)
 
 

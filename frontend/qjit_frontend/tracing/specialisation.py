@@ -24,6 +24,10 @@ T = TypeVar("T")
 class Specialisation:
     known_arguments: frozenset[int] = frozenset()
     """The positions of the integers that are compiled in."""
+    knows_axes: bool = False
+    """Whether the sizes of `abstracted_axes` are compiled in too."""
+    has_static_sizes: bool = False
+    """Whether no traced integer may be a size, as for a program that is to be inspected."""
     unrolled_loops: frozenset[Hashable] = frozenset()
     """Those whose results later code needs as Python's."""
     unrolls_short_loops: bool = False
@@ -75,10 +79,11 @@ def with_other_methods(needed: Specialisation, trace: Callable[[], T]) -> T | No
 
 
 def specialised(
-    capture: Callable[[], T], undo: Callable[[], None] = lambda: None
+    capture: Callable[[], T],
+    undo: Callable[[], None] = lambda: None,
+    wanted: Specialisation = Specialisation(),
 ) -> tuple[T, Specialisation, list[str]]:
     """What a capture gives, what it had to know, and the notes of how it went."""
-    wanted = Specialisation()
     reasons: list[str] = []
     while True:
         notes = [*reasons]

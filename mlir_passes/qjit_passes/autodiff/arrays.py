@@ -17,10 +17,10 @@ from qjit_passes.ir.types import (
 from qjit_passes.ops import Arith
 
 
-def new_zeros(b: Builder, type: Attribute) -> SSAValue:
-    """A zero, or a new buffer of zeros."""
-    zero = b.constant(0, element_of(type))
-    return full(b, shape_of(type), zero) if is_buffer(type) else zero
+def new_zeros(b: Builder, model: SSAValue | Attribute) -> SSAValue:
+    """A zero, or a new buffer of zeros. Only a value gives dynamic sizes."""
+    zero = b.constant(0, element_of(model))
+    return full(b, shape_of(model), zero) if is_buffer(model) else zero
 
 
 def converted(x: Scalar, type: Attribute) -> Scalar:

@@ -13,7 +13,7 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import block_of
 from qjit_passes.ir.generic import Access, Generic, Operand, assemble, identity, whole
 from qjit_passes.ir.module import append_argument
-from qjit_passes.ir.types import element_of, size_of
+from qjit_passes.ir.types import element_of, shape_of, size_of
 from qjit_passes.ops import Linalg, MemRef
 
 COSTLY = ("math.", "complex.", "arith.div")
@@ -23,7 +23,10 @@ COSTLY = ("math.", "complex.", "arith.div")
 def visits_once(generic: Generic, operand: Operand) -> bool:
     """Whether the points of the domain and the elements of an operand pair off."""
     covered = all(size == 1 or d in operand.access for d, size in enumerate(generic.domain))
-    return covered and size_of(operand.array) == generic.work
+    moving = [
+        d for d, size in zip(operand.access, shape_of(operand.array), strict=True) if size != 1
+    ]
+    return covered and None not in moving and len(set(moving)) == len(moving)
 
 
 def _needed_steps(

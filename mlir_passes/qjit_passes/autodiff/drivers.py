@@ -15,7 +15,7 @@ from qjit_passes.autodiff.strategy import Strategy, choose_strategy
 from qjit_passes.dialects.tape import TAPE
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.builder import Builder, Values
-from qjit_passes.ir.types import INDEX
+from qjit_passes.ir.types import INDEX, is_dynamic
 from qjit_passes.ops import Gradient, Tape
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
             b.op(Tape.REWIND, [tape, end])
             return (), pull(seeds)
 
-        return [*results, *Assembly(b, op, callee, "vjp").in_turn(row)[1]]
+        return [*results, *Assembly(b, op, "vjp", arguments, results).in_turn(row)[1]]
 
     def by_columns(b: Builder, *arguments: SSAValue) -> Values:
         halves = derivatives.halves(callee, wrt, of, DRIVER)
@@ -62,7 +62,7 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
             b.op(Tape.REWIND, [tape, start])
             return (), b.call(halves.tangent, [tape, *seeds, *needed])
 
-        return [*results, *Assembly(b, op, callee, "jvp").in_turn(column)[1]]
+        return [*results, *Assembly(b, op, "jvp", arguments, results).in_turn(column)[1]]
 
     def abreast(b: Builder, *arguments: SSAValue) -> Values:
         results: list[SSAValue] = []
@@ -75,7 +75,9 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
             results.extend(found[: len(callee.function_type.outputs)])
             return [found[i : i + len(of)] for i in range(len(results), len(found), len(of))]
 
-        blocks = Assembly(b, op, callee, "jvp").at_once(columns)
+        blocks = Assembly(b, op, "jvp", arguments, callee.function_type.outputs.data).at_once(
+            columns
+        )
         return [*results, *blocks]
 
     def by_runs(b: Builder, *arguments: SSAValue) -> Values:
@@ -85,7 +87,15 @@ def build_driver(derivatives: Derivatives, op: Operation) -> FuncOp:
             found = b.call(derivatives.jvp(callee, wrt, of), [*arguments, *seeds])
             return found[: len(results)], found[len(results) :]
 
-        values, blocks = Assembly(b, op, callee, "jvp").in_turn(column, results)
+        if any(map(is_dynamic, op.result_types)):  # there may be no column, and sizes come first
+            values = b.call(callee, arguments)
+            return [
+                *values,
+                *Assembly(b, op, "jvp", arguments, values).in_turn(
+                    lambda seeds: ((), column(seeds)[1])
+                )[1],
+            ]
+        values, blocks = Assembly(b, op, "jvp", arguments, results).in_turn(column, results)
         return [*values, *blocks]
 
     if op.name == Gradient.JVP:

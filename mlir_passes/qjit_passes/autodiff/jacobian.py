@@ -1,8 +1,8 @@
 """Assembles a Jacobian from its rows or its columns."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from qjit_passes.autodiff.arrays import converted, new_zeros
@@ -23,13 +23,13 @@ Product = tuple[Values, Values]
 """Values to be passed on, and the product of the Jacobian with the seeds."""
 
 
-def _unit(b: Builder, type: Attribute, index: SSAValue, number: complex) -> SSAValue:
+def _unit(b: Builder, model: Any, index: SSAValue, number: complex) -> SSAValue:
     """`number` at one flat index, and zero elsewhere."""
-    value = b.constant(number, element_of(type))
-    if not is_buffer(type):
+    value = b.constant(number, element_of(model))
+    if not is_buffer(model):
         return value
-    unit = new_zeros(b, type)
-    b.store(value, b.view(unit, [size_of(type)]), [index])
+    unit = new_zeros(b, model)
+    b.store(value, b.view(unit, [size_of(model)]), [index])
     return unit
 
 
@@ -48,12 +48,16 @@ def _combine(
 class Assembly:
     """The blocks of a `gradient.jacobian`, from a "vjp" or a "jvp" with each unit vector."""
 
-    def __init__(self, b: Builder, op: Operation, callee: FuncOp, kind: str) -> None:
+    def __init__(
+        self, b: Builder, op: Operation, kind: str, arguments: Values, results: Sequence[Any]
+    ) -> None:
+        """The `results` are the function's, or their types if those are static."""
         self.b, self.is_by_rows = b, kind == "vjp"
-        inputs = [callee.function_type.inputs.data[i] for i in attribute(op, "wrt")]
-        outputs = [callee.function_type.outputs.data[i] for i in attribute(op, "of")]
-        self.types = op.result_types[len(callee.function_type.outputs) :]
+        inputs: list[Any] = [arguments[i] for i in attribute(op, "wrt")]
+        outputs = [results[i] for i in attribute(op, "of")]
+        self.types = op.result_types[len(results) :]
         pairs = [(row, column) for row in outputs for column in inputs]
+        self.shapes = [(*shape_of(row), *shape_of(column)) for row, column in pairs]
         self.blocks = [
             b.empty([size_of(row), size_of(column)], element_of(type))
             for (row, column), type in zip(pairs, self.types, strict=True)
@@ -90,8 +94,7 @@ class Assembly:
                 b.store(line, block, at)
 
     def _finished(self) -> Values:
-        pairs = zip(self.blocks, self.types, strict=True)
-        return [self.b.reshape(block, shape_of(type)) for block, type in pairs]
+        return [*map(self.b.reshape, self.blocks, self.shapes)]
 
     def in_turn(
         self, product: Callable[[Values], Product], passed_on: Sequence[Attribute] = ()

@@ -30,10 +30,10 @@ def own_jvp(derivatives: Derivatives, function: FuncOp, wrt: Positions, of: Posi
     own_wrt, own_of = attribute(function, "wrt"), attribute(function, "of")
 
     def body(b: Builder, *values: SSAValue) -> Values:
-        tangents = spread(b, values[len(inputs) :], wrt, own_wrt, inputs)
+        tangents = spread(b, values[len(inputs) :], wrt, own_wrt, values)
         rule = derivatives.functions[attribute(function, "jvp")]
         results = b.call(rule, [*values[: len(inputs)], *tangents])
-        return [*results[: len(outputs)], *spread(b, results[len(outputs) :], own_of, of, outputs)]
+        return [*results[: len(outputs)], *spread(b, results[len(outputs) :], own_of, of, results)]
 
     return derivatives.build(function, "jvp", [*inputs, *(inputs[i] for i in wrt)], body)
 

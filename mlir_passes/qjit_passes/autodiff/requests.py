@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 
 from qjit_passes.ir.attributes import Symbol
 from qjit_passes.ir.builder import Builder, Values
@@ -44,8 +44,8 @@ def request(
 
 
 def spread(
-    b: Builder, values: Values, at: Positions, to: Positions, types: Sequence[Attribute]
+    b: Builder, values: Values, at: Positions, to: Positions, models: Sequence[Attribute | SSAValue]
 ) -> Values:
     """A value for each position in `to`: the one given for it in `at`, or zeros."""
     given = dict(zip(at, values, strict=True))
-    return [given[i] if i in given else b.zeros(types[i]) for i in to]
+    return [given[i] if i in given else b.zeros(models[i]) for i in to]

@@ -11,7 +11,7 @@ from qjit_passes.dialects.mpi import couples_ranks
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.control import LOOPS, trip_count
 from qjit_passes.ir.module import Functions, walk
-from qjit_passes.ir.types import is_handle, kind_of, size_of
+from qjit_passes.ir.types import is_dynamic, is_handle, kind_of, size_of
 from qjit_passes.ops import Quantum
 
 # A column costs a run of the circuit on a doubled state, and a row little more than one sweep.
@@ -81,4 +81,5 @@ def choose_strategy(functions: Functions, op: Operation) -> Strategy:
     is_small = columns <= _MOST_ABREAST and columns * len(ops) <= _MOST_COPIED_OPS
     is_plain = all(map(_is_plain, ops)) and not any("wrt" in f.attributes for f in reached)
     is_long = any(inner.name in LOOPS and _is_long(inner) for inner in ops)
+    is_small = is_small and not any(map(is_dynamic, op.result_types))
     return Strategy.ABREAST if is_small and is_plain and is_long else Strategy.COLUMNS

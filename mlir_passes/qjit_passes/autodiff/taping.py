@@ -22,7 +22,7 @@ from qjit_passes.ir.builder import Builder
 from qjit_passes.ir.control import LOOPS, block_of, enclosing
 from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import append_argument, append_result, erase, terminator
-from qjit_passes.ir.types import bytes_of, is_buffer, is_handle, kind_of
+from qjit_passes.ir.types import bytes_of, is_buffer, is_dynamic, is_handle, kind_of, shape_of
 from qjit_passes.memory.aliases import base_of, is_allocation, sources
 from qjit_passes.ops import Memory, MemRef, Tape
 
@@ -57,7 +57,14 @@ class Recorder:
         self._frames: dict[Block, Frame] = {}
         self._kept: list[SSAValue] = []
         self._kept_names: set[SSAValue] = set()
+        b.fetch = self._size
         self._copies: dict[tuple[SSAValue, Operation | None, bool], SSAValue] = {}
+
+    def _size(self, size: SSAValue) -> SSAValue:
+        """The reverse function makes arrays in the shapes of the forward one's."""
+        owner = block_of(size).parent_op()
+        assert owner is not None
+        return self.value(size) if self.forward.function in (owner, *enclosing(owner)) else size
 
     @property
     def tape(self) -> SSAValue:
@@ -100,8 +107,9 @@ class Recorder:
             return self.value(value)
         base = base_of(value)
         found = self.value(base if self._is_argument(base) else self._preserved(base, op, after))
-        if found.type is value.type:
+        if base is value or (found.type is value.type and not is_dynamic(value)):
             return found
+        self.b.prefetch(shape_of(value))  # which may add to the prologue too
         with self._prologue(self._frame_at(op)):
             return self.b.like(found, value)
 
@@ -153,7 +161,9 @@ class Recorder:
         """A scalar, a handle, or a buffer whose contents are never lost."""
         op = value.owner if isinstance(value.owner, Operation) else None
         is_constant = op is not None and op.name in _CONSTANTS
-        frame = self._frame_at(self._entry if is_constant else value.owner)
+        frame = self._frame_at(
+            self._entry if is_constant and not is_dynamic(value) else value.owner
+        )
         if value in frame.values:
             return frame.values[value]
         if isinstance(value, BlockArgument) and self._is_argument(value):

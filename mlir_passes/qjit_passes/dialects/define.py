@@ -22,6 +22,7 @@ from xdsl.irdl import IRDLOperation, irdl_op_definition, var_operand_def, var_re
 
 from qjit_passes.ir.attributes import Symbol, error_at
 from qjit_passes.ir.effects import EFFECTS, Effects
+from qjit_passes.ir.sizes import is_static
 from qjit_passes.ir.types import (
     C128,
     F64,
@@ -34,6 +35,7 @@ from qjit_passes.ir.types import (
     is_mutable,
     is_pointer,
     kind_of,
+    shape_of,
     size_of,
 )
 
@@ -140,7 +142,8 @@ def _verify(op: Operation) -> None:
 
 def shaped(values: Iterable[SSAValue], *shape: int) -> str | None:
     """For a `check`: the fault of arrays that do not have as many elements as this shape."""
-    wrong = [value.type for value in values if size_of(value) != math.prod(shape)]
+    static = [value for value in values if is_static((*shape, *shape_of(value)))]
+    wrong = [value.type for value in static if size_of(value) != math.prod(shape)]
     return f"needs the shape {shape}, not {wrong[0]}" if wrong else None
 
 

@@ -18,13 +18,18 @@ define(
     {"value": np.ndarray},
     check=lambda op: shaped(op.results, attribute(op, "value").size),
 )
-define(Memory.ZEROS, "() -> buffer", "Read-only zeros, which take no space unless read.", PURE)
+define(
+    Memory.ZEROS,
+    "(sizes: i64*) -> buffer",
+    "Read-only zeros, which take no space unless read.",
+    PURE,
+)
 define(
     Memory.RESHAPE,
-    "(buffer) -> buffer",
-    "The same memory with another shape.",
+    "(buffer, sizes: i64*) -> buffer",
+    "The same memory with another shape. It has a size for each `?` in that.",
     _VIEW,
-    check=lambda op: shaped(op.operands, *shape_of(op.results[0])),
+    check=lambda op: shaped(op.operands[:1], *shape_of(op.results[0])),
 )
 define(
     Memory.WRITE_SLICE,

@@ -36,10 +36,10 @@ define(
     Runtime.ASSERT,
     "(i1)",
     """Stops the call with the message `what` unless the operand is true.
-    It raises a `RuntimeError`, or `of_value` a `ValueError`.""",
+    It raises a `RuntimeError`, or `of_value` a `ValueError`, or `of_memory` a `MemoryError`.""",
     Effects(observable=True),
     {"what": str},
-    {"of_value": bool},
+    {"of_value": bool, "of_memory": bool},
 )
 define(
     Runtime.LAPACK,

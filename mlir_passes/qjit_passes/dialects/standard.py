@@ -62,6 +62,8 @@ EFFECTS.update(
         Linalg.GENERIC: _generic,
         Linalg.INDEX: PURE,
         Linalg.YIELD: PURE,
+        Tensor.DIM: PURE,
+        MemRef.DIM: PURE,
         Tensor.EMPTY: COMPUTES,
         Tensor.FROM_ELEMENTS: COMPUTES,
         Tensor.EXTRACT: Effects(reads=[0]),

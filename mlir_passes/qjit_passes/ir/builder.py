@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,8 @@ from qjit_passes.ir.attributes import (
     scalar_attribute,
     to_attribute,
 )
-from qjit_passes.ir.types import I1, I32, I64, INDEX, element_of, is_buffer, shape_of
+from qjit_passes.ir.sizes import Size, UnknownSizesError, is_static
+from qjit_passes.ir.types import I1, I32, I64, INDEX, Extent, element_of, is_buffer, shape_of
 from qjit_passes.ops import Arith, Complex, Func, Memory, MemRef, Scf, Tensor
 
 Values = Sequence[SSAValue]
@@ -45,6 +47,52 @@ def types_of(values: Iterable[SSAValue]) -> list[Attribute]:
     return [value.type for value in values]
 
 
+@dataclass
+class _Index:
+    """Has just the arithmetic that a `Size` needs."""
+
+    b: "Builder"
+    value: SSAValue
+
+    def _with(self, name: str, other: Any) -> "_Index":
+        operands = [self.value, self.b.index(getattr(other, "value", other))]
+        return _Index(self.b, self.b.value(name, operands))
+
+    def __add__(self, other: Any) -> "_Index":
+        return self._with(Arith.ADDI, other)
+
+    def __mul__(self, other: Any) -> "_Index":
+        return self._with(Arith.MULI, other)
+
+    __radd__ = __add__
+
+
+def _dim(array: Any, axis: int) -> SSAValue:
+    """It is read where the array is made, so it never keeps an old version of that alive."""
+    if not isinstance(array, SSAValue):
+        raise UnknownSizesError("This derivative needs sizes that are known only at run time")
+    name, owner = MemRef.DIM if is_buffer(array) else Tensor.DIM, array.owner
+    block, anchor = (
+        (owner, owner.first_op) if isinstance(owner, Block) else (owner.parent, owner.next_op)
+    )
+    known = anchor and anchor.next_op
+    if (
+        known
+        and known.name == name
+        and (known.operands[0], constant_value(known.operands[1])) == (array, axis)
+    ):
+        return known.results[0]
+    number = op_class(Arith.CONSTANT).create(
+        result_types=[INDEX], properties={"value": scalar_attribute(axis, INDEX)}
+    )
+    dim = op_class(name).create(operands=[array, number.results[0]], result_types=[INDEX])
+    assert block is not None
+    block.add_ops([number, dim]) if anchor is None else block.insert_ops_before(
+        [number, dim], anchor
+    )
+    return dim.results[0]
+
+
 class Builder:
     """Inserts ops at a point in a function; constants are pooled at the function's start.
 
@@ -59,6 +107,8 @@ class Builder:
         self.anchor: Operation | None = None
         self.location: LocationAttr = function.location
         self._constants: dict[object, SSAValue] = {}
+        self.fetch: Callable[[SSAValue], SSAValue] = lambda size: size
+        """Brings a size into this function, for a builder that may be given another's arrays."""
 
     @contextmanager
     def inside(self, block: Block, anchor: Operation | None = None) -> Iterator[None]:
@@ -141,14 +191,38 @@ class Builder:
         return found
 
     def constant(self, number: Any, type: Attribute) -> SSAValue:
+        """A `Size` may stand for an integer too."""
+        if isinstance(number, Size):
+            index = self._computed(number)
+            return index if type == INDEX else self.value(Arith.INDEX_CAST, [index], type)
         name = Complex.CONSTANT if types.kind_of(type) == "complex" else Arith.CONSTANT
         return self._pooled(
             (repr(number), type),  # by text, which tells 0.0 from -0.0 and equates NaNs
             lambda: self.value(name, (), type, value=scalar_attribute(number, type)),
         )
 
-    def index(self, value: int | SSAValue) -> SSAValue:
-        """An `index` from a Python int or a signed integer."""
+    def _computed(self, size: Size) -> SSAValue:
+        def apply(name: str, *operands: Any) -> _Index:
+            return _Index(
+                self, self.value(name, [self.index(getattr(x, "value", x)) for x in operands])
+            )
+
+        return size.evaluate(lambda atom: _Index(self, self._atom(atom)), apply).value
+
+    def prefetch(self, shape: Sequence[Any]) -> None:
+        """Fetches all that a shape is computed from, and builds nothing here."""
+        for size in shape:
+            if isinstance(size, Size):
+                size.evaluate(lambda atom: bool(self._atom(atom)), lambda *_: 0)
+
+    def _atom(self, atom: Any) -> SSAValue:
+        return self.fetch(_dim(*atom) if isinstance(atom, Extent) else atom)
+
+    def _sizes(self, shape: Sequence[Any]) -> list[SSAValue]:
+        return [self._computed(size) for size in shape if isinstance(size, Size)]
+
+    def index(self, value: int | Size | SSAValue) -> SSAValue:
+        """An `index` from a Python int, a size or a signed integer."""
         if not isinstance(value, SSAValue):
             return self.constant(value, INDEX)
         if value.type == INDEX:
@@ -163,25 +237,45 @@ class Builder:
         value = array_attribute(data, type)
         return self._pooled(value, lambda: self.value(name, (), type, value=value))
 
-    def zeros(self, type: Attribute) -> SSAValue:
-        """A scalar zero, or a read-only buffer of zeros."""
+    def zeros(self, model: Attribute | SSAValue) -> SSAValue:
+        """A scalar zero, or a read-only buffer of zeros. Only a value gives dynamic sizes."""
+        type = model.type if isinstance(model, SSAValue) else model
         if not is_buffer(type):
             return self.constant(0, type)
+        if types.is_dynamic(type):
+            return self.value(Memory.ZEROS, self._sizes(shape_of(model)), type)
         return self._pooled(type, lambda: self.value(Memory.ZEROS, (), type))
+
+    def placeholder(self, type: Attribute) -> SSAValue:
+        """Some value of a type, which will not be read."""
+        sizes = [self.index(0) for _ in types.dynamic_axes(type)]
+        return self.value(Memory.ZEROS, sizes, type) if sizes else self.zeros(type)
+
+    def unread(self, shape: Sequence[Any], element: Attribute) -> SSAValue:
+        """An array of which only the shape matters."""
+        if self.on_buffers and not is_static(shape):
+            return self.value(Memory.ZEROS, self._sizes(shape), self.array_type(shape, element))
+        return (
+            self.zeros(self.array_type(shape, element))
+            if self.on_buffers
+            else self.empty(shape, element)
+        )
 
     # Arrays
 
-    def array_type(self, shape: Sequence[int], element: Attribute) -> Attribute:
+    def array_type(self, shape: Sequence[Any], element: Attribute) -> Attribute:
         return (types.memref_type if self.on_buffers else types.tensor_type)(tuple(shape), element)
 
-    def empty(self, shape: Sequence[int], element: Attribute) -> SSAValue:
+    def empty(self, shape: Sequence[Any], element: Attribute) -> SSAValue:
         """An array whose contents are undefined."""
-        type = self.array_type(shape, element)
+        type, sizes = self.array_type(shape, element), self._sizes(shape)
         if self.on_buffers:
-            return self.value(MemRef.ALLOC, (), type, operandSegmentSizes=segments(0, 0))
-        return self.value(Tensor.EMPTY, (), type)
+            return self.value(
+                MemRef.ALLOC, sizes, type, operandSegmentSizes=segments(len(sizes), 0)
+            )
+        return self.value(Tensor.EMPTY, sizes, type)
 
-    def from_elements(self, elements: Values, shape: Sequence[int]) -> SSAValue:
+    def from_elements(self, elements: Values, shape: Sequence[Any]) -> SSAValue:
         element = elements[0].type
         if not self.on_buffers:
             return self.value(Tensor.FROM_ELEMENTS, elements, self.array_type(shape, element))
@@ -219,17 +313,18 @@ class Builder:
         if is_buffer(array):
             self.op(Memory.WRITE_SLICE, operands, strides=steps)
             return array
+        sizes = self._sizes(shape := shape_of(source))
         return self.value(
             Tensor.INSERT_SLICE,
-            operands,
+            [*operands, *sizes],
             array.type,
             static_offsets=(DYNAMIC_INDEX,) * rank,
-            static_sizes=shape_of(source),
+            static_sizes=tuple(DYNAMIC_INDEX if isinstance(n, Size) else n for n in shape),
             static_strides=steps,
-            operandSegmentSizes=segments(1, 1, rank, 0, 0),
+            operandSegmentSizes=segments(1, 1, rank, len(sizes), 0),
         )
 
-    def reshape(self, value: SSAValue, shape: Sequence[int]) -> SSAValue:
+    def reshape(self, value: SSAValue, shape: Sequence[Any]) -> SSAValue:
         """The same elements in another shape. A scalar stands for shape (), both in and out."""
         if not types.is_array(value):
             return self.from_elements([value], shape) if len(shape) else value
@@ -237,18 +332,27 @@ class Builder:
             return self.load(value, [0] * len(shape_of(value)))
         return self.view(value, shape)
 
-    def view(self, array: SSAValue, shape: Sequence[int]) -> SSAValue:
+    def view(self, array: SSAValue, shape: Sequence[Any]) -> SSAValue:
         """An array as an array of another shape."""
         if tuple(shape) == shape_of(array):
             return array
         type = types.with_shape(array, shape)
+        if type == array.type and len(types.dynamic_axes(type)) == 1 and 0 not in shape:
+            return array
         if is_buffer(array):
-            return self.value(Memory.RESHAPE, [array], type)
-        return self.value(Tensor.RESHAPE, [array, self.array(np.array(shape, np.int64))], type)
+            return self.value(Memory.RESHAPE, [array, *self._sizes(shape)], type)
+        if is_static(shape):
+            return self.value(Tensor.RESHAPE, [array, self.array(np.array(shape, np.int64))], type)
+        return self.value(
+            Tensor.RESHAPE,
+            [array, self.from_elements([*map(self.index, shape)], [len(shape)])],
+            type,
+        )
 
     def like(self, value: SSAValue, model: SSAValue) -> SSAValue:
         """A value in the shape of another one, which has the same elements."""
-        return value if value.type is model.type else self.view(value, shape_of(model))
+        is_same = value.type is model.type and not types.is_dynamic(model)
+        return value if is_same else self.view(value, shape_of(model))
 
     def copy(self, buffer: SSAValue) -> SSAValue:
         """A new buffer with the same contents."""

@@ -9,7 +9,7 @@ holds no regions and no calls.
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
@@ -66,11 +66,11 @@ class Generic:
         *self.steps, end = self.body.ops
         self.yielded: Values = tuple(end.operands)
         self.accumulators: Values = self.body.args[count:]
-        extents = {
-            dimension: size
-            for array, access in self.operands
-            for dimension, size in zip(access, shape_of(array), strict=True)
-        }
+        extents: dict[int | None, Any] = {}
+        for array, access in self.operands:
+            for dimension, size in zip(access, shape_of(array), strict=True):
+                if type(extents.get(dimension)) is not int:
+                    extents[dimension] = size
         self.domain: Shape = tuple(extents[d] for d in range(maps[0].num_dims))
 
     def _dimension(self, expression: AffineExpr) -> int | None:
@@ -81,7 +81,7 @@ class Generic:
         raise error_at(self.op, f"The index expression {expression} is not supported")
 
     @property
-    def work(self) -> int:
+    def work(self) -> Any:
         return math.prod(self.domain)
 
     @property
@@ -109,7 +109,7 @@ class Generic:
     def form(self, outer: Callable[[SSAValue], Hashable]) -> tuple[Hashable, ...]:
         """Equal for generics that do the same. `outer` describes each value from outside."""
         numbers: dict[SSAValue, int] = {value: i for i, value in enumerate(self.body.args)}
-        rows: list[Hashable] = [len(self.inputs), self.domain]
+        rows: list[Hashable] = [len(self.inputs), *map(repr, self.domain)]
         rows += [(outer(array), access) for array, access in self.operands]
         for op in self.body.ops:
             rows.append(
@@ -151,7 +151,7 @@ def assemble(
     missing = tuple(d for d in range(len(domain)) if d not in covered)
     if missing:  # MLIR reads the domain from the operands' shapes, so add one that is never read
         shape = [domain[d] for d in missing]
-        extent = b.zeros(b.array_type(shape, I1)) if b.on_buffers else b.empty(shape, I1)
+        extent = b.unread(shape, I1)
         body.insert_arg(I1, len(inputs))
         inputs = [*inputs, Operand(extent, missing)]
     operands = [*inputs, *outputs]
@@ -209,7 +209,7 @@ def elementwise(b: Builder, function: Callable[..., SSAValue], *values: SSAValue
         return function(*values)
     shape = [next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)]
     inputs = [
-        Operand(v, tuple(d if n == shape[d] else None for d, n in enumerate(shape_of(v))))
+        Operand(v, tuple(d if n != 1 or shape[d] == 1 else None for d, n in enumerate(shape_of(v))))
         for v in values
         if is_array(v)
     ]

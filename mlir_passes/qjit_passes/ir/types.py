@@ -1,23 +1,36 @@
 """The types that programs use, and their NumPy counterparts.
 
-Every array has a static shape and is contiguous in row-major order, so a buffer is one pointer.
+Every array is contiguous in row-major order, so a buffer is one pointer, with a number for each of
+its sizes that is known only at run time.
 Integers are signless, as in MLIR: the operations say whether they are signed.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import ComplexType, IndexType, IntegerType, MemRefType, TensorType
-from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    ComplexType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+)
+from xdsl.ir import Attribute, OpResult, ParametrizedAttribute, SSAValue, TypeAttribute
 
+from qjit_passes.ir import sizes
+from qjit_passes.ops import Arith, Linalg, Memory, MemRef, Tensor
 from qjit_runtime.errors import CompileError
 
-Shape = tuple[int, ...]
+Shape = tuple[Any, ...]
+"""An `int` or a `Size` for each axis."""
 Kind = Literal["int", "float", "complex", "other"]
 
 I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
@@ -34,6 +47,8 @@ _ELEMENTS: dict[np.dtype, Attribute] = {
     np.dtype(np.complex128): C128,
 }
 _DTYPES = {element: dtype for dtype, element in _ELEMENTS.items()} | {INDEX: np.dtype(np.int64)}
+_POLYNOMIAL = {Arith.ADDI: operator.add, Arith.SUBI: operator.sub, Arith.MULI: operator.mul}
+_DEEPEST_SIZE = 12
 _KINDS: dict[type, Kind] = {
     IntegerType: "int",
     IndexType: "int",
@@ -56,13 +71,23 @@ def element_type(dtype: DTypeLike) -> Attribute:
 
 
 @lru_cache(maxsize=4096)
+def _array_type(kind: Any, shape: tuple[int, ...], element: Attribute) -> Attribute:
+    return kind(element, shape)
+
+
+def _written(shape: Shape) -> tuple[int, ...]:
+    """Any size but an integer is `?`."""
+    if {int}.issuperset(map(type, shape)):
+        return shape
+    return tuple(int(size) if isinstance(size, Integral) else DYNAMIC_INDEX for size in shape)
+
+
 def tensor_type(shape: Shape, element: Attribute) -> Attribute:
-    return TensorType(element, shape)
+    return _array_type(TensorType, _written(shape), element)
 
 
-@lru_cache(maxsize=4096)
 def memref_type(shape: Shape, element: Attribute) -> Attribute:
-    return MemRefType(element, shape)
+    return _array_type(MemRefType, _written(shape), element)
 
 
 def pointer_type() -> Attribute:
@@ -108,11 +133,83 @@ def is_mutable(x: SSAValue | Attribute) -> bool:
     return kind is MemRefType or Handle in kind.__mro__
 
 
-def shape_of(x: SSAValue | Attribute) -> Shape:
+def _written_shape(x: SSAValue | Attribute) -> tuple[int, ...]:
     return tuple([size.data for size in _type(x).shape.data]) if is_array(x) else ()
 
 
-def size_of(x: SSAValue | Attribute) -> int:
+def dynamic_axes(x: SSAValue | Attribute) -> list[int]:
+    return [axis for axis, size in enumerate(_written_shape(x)) if size == DYNAMIC_INDEX]
+
+
+def is_dynamic(x: SSAValue | Attribute) -> bool:
+    return DYNAMIC_INDEX in _written_shape(x)
+
+
+class Extent(NamedTuple):
+    """An atom of a `Size`: the length of one axis of an array."""
+
+    array: Any
+    axis: int
+
+
+def _size_in(value: SSAValue, depth: int = _DEEPEST_SIZE) -> Any:
+    """An `index` as the polynomial that computes it."""
+    op: Any = value.owner
+    name = op.name if type(value) is OpResult and depth else ""
+    if name == Arith.CONSTANT:
+        return op.properties["value"].value.data
+    if name in (Tensor.DIM, MemRef.DIM):
+        return shape_of(op.operands[0])[_size_in(op.operands[1])]
+    if name in _POLYNOMIAL or name in sizes.NODES:
+        first, second = (_size_in(operand, depth - 1) for operand in op.operands)
+        return (
+            _POLYNOMIAL[name](first, second)
+            if name in _POLYNOMIAL
+            else sizes.node(name, first, second)
+        )
+    return sizes.atom(value)
+
+
+def _origin(array: Any) -> Any:
+    """The array of which this is a later version."""
+    while type(array) is OpResult:
+        op = array.op
+        if op.name == Linalg.GENERIC:
+            array = op.operands[array.index - len(op.results)]
+        elif op.name in (Tensor.INSERT, Tensor.INSERT_SLICE):
+            array = op.operands[1]
+        else:
+            break
+    return array
+
+
+def given_sizes(array: Any) -> Sequence[SSAValue] | None:
+    """The sizes for its dynamic axes that were given to the op which made an array."""
+    name = array.op.name if type(array) is OpResult else ""
+    if (
+        name == Tensor.RESHAPE
+        and getattr(array.op.operands[1].owner, "name", "") == Tensor.FROM_ELEMENTS
+    ):
+        return [array.op.operands[1].owner.operands[axis] for axis in dynamic_axes(array)]
+    if name in (Tensor.EMPTY, MemRef.ALLOC, Memory.ZEROS, Memory.RESHAPE):
+        return array.op.operands[name == Memory.RESHAPE :]
+    return None
+
+
+def shape_of(x: SSAValue | Attribute) -> Shape:
+    """The dynamic sizes of a type, unlike those of a value, can be compared but not computed."""
+    shape: Any = _written_shape(x)
+    if DYNAMIC_INDEX not in shape:
+        return shape
+    shape, axes = list(shape), dynamic_axes(x)
+    given = given_sizes(origin := _origin(x))
+    for k, axis in enumerate(axes):
+        size = _size_in(given[k]) if given else sizes.atom(Extent(origin, axis))
+        shape[axis] = sizes.atom(given[k]) if given and type(size) is int else size
+    return tuple(shape)
+
+
+def size_of(x: SSAValue | Attribute) -> Any:
     return math.prod(shape_of(x))
 
 
@@ -134,7 +231,7 @@ def dtype_of(x: SSAValue | Attribute) -> np.dtype:
     return _DTYPES[element_of(x)]
 
 
-def bytes_of(x: SSAValue | Attribute) -> int:
+def bytes_of(x: SSAValue | Attribute) -> Any:
     return size_of(x) * (8 if kind_of(x) == "other" else dtype_of(x).itemsize)
 
 
@@ -150,7 +247,7 @@ def with_shape(x: SSAValue | Attribute, shape: Sequence[int]) -> Attribute:
 
 def is_supported(x: SSAValue | Attribute) -> bool:
     """Whether it is one of the types that this file describes."""
-    shape, element = shape_of(x), element_of(x)
-    if is_array(x) and (min(shape, default=0) < 0 or _type(x) != with_shape(x, shape)):
-        return False  # it has a size that is not known, or a layout
+    element = element_of(x)
+    if is_array(x) and _type(x) != with_shape(x, _written_shape(x)):
+        return False  # it has a layout
     return element in _DTYPES or is_handle(element) or is_pointer(element)

@@ -18,7 +18,7 @@ def verify(module: ModuleOp) -> None:
                 raise error_at(
                     op,
                     f"{op.name} has the type {value.type}, which is not supported; use i1 to i64, "
-                    "f32, f64, their complex types, or plain arrays of them with static shapes",
+                    "f32, f64, their complex types, or plain arrays of them",
                 )
     try:
         module.verify()

@@ -15,7 +15,7 @@ from qjit_passes.ir.attributes import set_attributes, symbols
 from qjit_passes.ir.control import CONTROL_FLOW, LOOPS, blocks_of, first_slot, slots
 from qjit_passes.ir.effects import effects_of, written_by
 from qjit_passes.ir.module import Functions, is_public, terminator, walk
-from qjit_passes.ir.types import is_buffer, is_tensor
+from qjit_passes.ir.types import is_buffer, is_dynamic, is_tensor
 from qjit_passes.memory.aliases import base_of
 from qjit_passes.memory.in_place import Copies, needed_copies
 from qjit_passes.ops import Func
@@ -87,7 +87,9 @@ def drop_given_back(function: FuncOp) -> dict[str, tuple[int, ...]]:
     entry = function.body.block
     end = terminator(entry)
     free: dict[SSAValue, int] = {value: i for i, value in enumerate(entry.args) if is_buffer(value)}
-    returns = tuple(free.pop(base_of(result), -1) for result in end.operands)
+    # The caller could not tell the sizes of another view of its argument.
+    bases = [result if is_dynamic(result) else base_of(result) for result in end.operands]
+    returns = tuple(free.pop(base, -1) for base in bases)
     if max(returns, default=-1) < 0:
         return {}
     end.operands = [result for result, i in zip(end.operands, returns, strict=True) if i < 0]

@@ -17,7 +17,15 @@ from qjit_passes.ir.attributes import attribute, error_at, set_attributes
 from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.module import Functions, erase, maker, replace, retype, set_type, walk
-from qjit_passes.ir.types import element_of, is_tensor, memref_type, shape_of
+from qjit_passes.ir.sizes import is_static
+from qjit_passes.ir.types import (
+    element_of,
+    given_sizes,
+    is_dynamic,
+    is_tensor,
+    memref_type,
+    shape_of,
+)
 from qjit_passes.memory.aliases import base_of, bypass_unchanged
 from qjit_passes.memory.arguments import (
     copies_with_writable_arguments,
@@ -26,7 +34,7 @@ from qjit_passes.memory.arguments import (
 )
 from qjit_passes.memory.in_place import Copies, needed_copies
 from qjit_passes.memory.sinking import sink_updates
-from qjit_passes.ops import Arith, Func, Linalg, Memory, Tensor
+from qjit_passes.ops import Arith, Func, Linalg, Memory, MemRef, Tensor
 
 
 def _constant(b: Builder, op: Operation) -> Values:
@@ -37,7 +45,8 @@ def _constant(b: Builder, op: Operation) -> Values:
 def _insert_slice(b: Builder, op: Operation) -> Values:
     source, destination, *dynamic = op.operands
     offsets, strides = attribute(op, "static_offsets"), attribute(op, "static_strides")
-    if attribute(op, "static_sizes") != shape_of(source) or DYNAMIC_INDEX in strides:
+    shape = tuple(n if is_static([n]) else DYNAMIC_INDEX for n in shape_of(source))
+    if attribute(op, "static_sizes") != shape or DYNAMIC_INDEX in strides:
         raise error_at(op, "A slice must have static strides and the shape of its source")
     remaining = iter(dynamic)
     starts = [next(remaining) if offset == DYNAMIC_INDEX else offset for offset in offsets]
@@ -50,13 +59,35 @@ def _generic(b: Builder, op: Operation) -> Values:
     return op.operands[len(op.operands) - len(op.results) :]
 
 
+def _reshape(b: Builder, op: Operation) -> Values:
+    return [b.like(base_of(op.operands[0]), op.results[0])]
+
+
+def _take_sizes(b: Builder, op: Operation) -> None:
+    """Gives a reshape its dynamic sizes as operands, before their tensor becomes a buffer."""
+    shape, sizes = op.operands[1], given_sizes(op.results[0])
+    if sizes is None:
+        raise error_at(op, "The sizes of a tensor.reshape must come from a tensor.from_elements")
+    with b.before(op):
+        replace(op, [b.value(Memory.RESHAPE, [op.operands[0], *sizes], op.results[0].type)])
+    if shape.first_use is None:
+        erase(shape.owner)  # type: ignore[arg-type]
+
+
 def _call(b: Builder, op: Operation) -> Values:
     returns = attribute(op, "returns", (-1,) * len(op.results))
     pairs = [*zip(op.results, returns, strict=True)]
     attributes = {name: value for name, value in op.attributes.items() if name != "returns"}
     types = [result.type for result, i in pairs if i < 0]
     fresh = iter(b.op(op.name, op.operands, types, **op.properties, **attributes).results)
-    return [next(fresh) if i < 0 else b.like(base_of(op.operands[i]), r) for r, i in pairs]
+    return [
+        next(fresh)
+        if i < 0
+        else op.operands[i]
+        if is_dynamic(r)
+        else b.like(base_of(op.operands[i]), r)
+        for r, i in pairs
+    ]
 
 
 # Each row builds the op on buffers. All other ops work on both, and only change their types.
@@ -64,12 +95,14 @@ _ON_BUFFERS: dict[str, Callable[[Builder, Operation], Values]] = {
     Arith.CONSTANT: _constant,
     Func.CALL: _call,
     Linalg.GENERIC: _generic,
-    Tensor.EMPTY: lambda b, op: [b.zeros(op.results[0].type)],
+    Tensor.DIM: lambda b, op: [b.value(MemRef.DIM, op.operands)],
+    Memory.RESHAPE: _reshape,
+    Tensor.EMPTY: lambda b, op: [b.zeros(op.results[0])],
     Tensor.EXTRACT: lambda b, op: [b.load(op.operands[0], op.operands[1:])],
     Tensor.FROM_ELEMENTS: lambda b, op: [b.from_elements(op.operands, shape_of(op.results[0]))],
     Tensor.INSERT: lambda b, op: [b.store(op.operands[0], op.operands[1], op.operands[2:])],
     Tensor.INSERT_SLICE: _insert_slice,
-    Tensor.RESHAPE: lambda b, op: [b.like(base_of(op.operands[0]), op.results[0])],
+    Tensor.RESHAPE: _reshape,
 }
 
 
@@ -98,9 +131,12 @@ def _bufferize(function: FuncOp, copies: Copies) -> None:
     b = Builder(function, on_buffers=True)
     _retype(entry.args)
     for op in walk(entry):
+        if op.name == Tensor.RESHAPE and is_dynamic(op.results[0]):
+            _take_sizes(b, op)
+    for op in walk(entry):
         for region in op.regions:
             _retype(region.block.args if region.blocks else ())
-        on_tensors = _retype(op.results) or op.name == Tensor.EXTRACT
+        on_tensors = _retype(op.results) or op.name in (Tensor.EXTRACT, Tensor.DIM)
         if on_tensors or op in copies:
             with b.before(op):
                 for index in copies.get(op, ()):

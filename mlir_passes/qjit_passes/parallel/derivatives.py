@@ -17,7 +17,7 @@ from qjit_passes.ir.builder import Builder, Values
 from qjit_passes.ir.generic import Operand, generic, whole
 from qjit_passes.ir.types import element_of, shape_of
 from qjit_passes.ops import Gradient, Parallel
-from qjit_passes.parallel.build import build_map
+from qjit_passes.parallel.build import build_map, count_of
 
 
 def _map_jvp(t: forward.Tangents, op: Operation) -> tuple[Values, Positions]:
@@ -26,7 +26,7 @@ def _map_jvp(t: forward.Tangents, op: Operation) -> tuple[Values, Positions]:
     rows = attribute(op, "mapped")
     mapped = [*rows, *(len(op.operands) + n for n, i in enumerate(wrt) if i in rows)]
     operands = [*op.operands, *(t.of(op.operands[i]) for i in wrt)]
-    return build_map(t.b, callee, operands, attribute(op, "count"), mapped), of
+    return build_map(t.b, callee, operands, count_of(op), mapped), of
 
 
 @forward.rule(Parallel.MAP)
@@ -62,6 +62,6 @@ def _gradients(s: reverse.Sweep, op: Operation) -> None:
     pullback = s.derivatives.build(callee, "pullback", types, gradients)
     operands = [*map(s.primal, op.operands), *(s.cotangent(op.results[i]) for i in of)]
     mapped = [*rows, *range(len(inputs), len(types))]
-    stacks = build_map(s.b, pullback, operands, attribute(op, "count"), mapped)
+    stacks = build_map(s.b, pullback, operands, count_of(op), mapped)
     for i, stack in zip(wrt, stacks, strict=True):
         s.add(op.operands[i], stack if i in rows else _sum_of_rows(s.b, stack))

@@ -4,7 +4,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.types import bytes_of
+from qjit_passes.ir.types import bytes_of, shape_of
 from qjit_passes.ops import Parallel
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.code import COLD
@@ -33,7 +33,18 @@ def _define_task(e: Emitter, callee: FuncOp, mapped: tuple[int, ...]) -> Term:
 @rule(Parallel.MAP)
 def _map(e: Emitter, op: Operation) -> None:
     task = _define_task(e, e.plan.functions.callee(op), attribute(op, "mapped"))
-    with e.addresses(op.operands, op.results) as addresses, e.scratch(8 * len(addresses)) as table:
-        for position, address in enumerate(addresses):
+    count = (
+        attribute(op, "count")
+        if "count" in op.attributes
+        else e.shape(op.operands[attribute(op, "mapped")[0]])[0]
+    )
+    for result in op.results:
+        e.allocate(result, (count, *shape_of(result)[1:]))
+    shared = [x for i, x in enumerate(op.operands) if i not in attribute(op, "mapped")]
+    with (
+        e.addresses(op.operands, described=shared) as given,
+        e.scratch(8 * (len(given) + len(op.results))) as table,
+    ):
+        for position, address in enumerate([*given, *(e[result].address for result in op.results)]):
             access.store(address, table, position)
-        e.call("qjit_map", "void", task, table, attribute(op, "count"))
+        e.call("qjit_map", "void", task, table, count)

@@ -16,7 +16,19 @@ from qjit_passes.ir.control import blocks_of, first_slot, slots, trip_count
 from qjit_passes.ir.generic import Generic, identity
 from qjit_passes.ir.module import maker, terminator
 from qjit_passes.ir.scalar import INTEGER_PREDICATES, Scalar
-from qjit_passes.ir.types import I32, I64, INDEX, element_of, is_mutable, shape_of, size_of
+from qjit_passes.ir.sizes import atom
+from qjit_passes.ir.types import (
+    I32,
+    I64,
+    INDEX,
+    Extent,
+    dynamic_axes,
+    element_of,
+    is_dynamic,
+    is_mutable,
+    shape_of,
+    size_of,
+)
 from qjit_passes.ops import Arith, Linalg, Math, Memory, Scf, Tensor
 
 _LOOK_BACK = 8  # updates that a read may skip; a bound keeps the pass linear
@@ -38,7 +50,11 @@ def _extract(b: Builder, op: Operation) -> Values | None:
             return None
         array = update.operands[1]  # only a known value will be taken from the older array
     shape = shape_of(array)
-    if None in where or not all(0 <= i < n for i, n in zip(where, shape, strict=True)):
+    if (
+        None in where
+        or is_dynamic(array)
+        or not all(0 <= i < n for i, n in zip(where, shape, strict=True))
+    ):
         return None
     if view := maker(array, Tensor.RESHAPE):
         array = view.operands[0]
@@ -54,7 +70,18 @@ def _reshape(b: Builder, op: Operation) -> Values | None:
     inner = maker(op.operands[0], op.name)
     if inner is not None:
         op.operands[0] = inner.operands[0]
-    return [op.operands[0]] if op.operands[0].type == op.results[0].type else None
+    source, result = op.operands[0], op.results[0]
+    is_same = source.type == result.type and (
+        len(dynamic_axes(result)) < 2 or shape_of(source) == shape_of(result)
+    )
+    return [source] if is_same and not (is_dynamic(result) and 0 in shape_of(result)) else None
+
+
+def _dim(b: Builder, op: Operation) -> Values | None:
+    """Looks through the ops that make or update an array."""
+    array, axis = op.operands[0], constant_value(op.operands[1])
+    size = shape_of(array)[axis]
+    return None if size == atom(Extent(array, axis)) else [b.index(size)]
 
 
 def _power(b: Builder, op: Operation) -> Values | None:
@@ -80,7 +107,7 @@ def _generic(b: Builder, op: Operation) -> Values | None:
     if generic.is_map and not generic.steps:
         for (array, access), element in zip(generic.inputs, generic.body.args, strict=False):
             copies = element is generic.yielded[0] and access == identity(len(generic.domain))
-            if copies:
+            if copies and array.type == op.results[0].type:
                 return [array]
     return None
 
@@ -180,6 +207,7 @@ def _while(b: Builder, op: Operation) -> Values | None:
 
 FOLDS: dict[str, Callable[[Builder, Operation], Values | None]] = {
     Math.POWF: _power,
+    Tensor.DIM: _dim,
     Tensor.EXTRACT: _extract,
     Tensor.RESHAPE: _reshape,
     Memory.RESHAPE: _reshape,

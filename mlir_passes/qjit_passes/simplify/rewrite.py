@@ -17,11 +17,12 @@ from qjit_passes.ir.control import CONTROL_FLOW, blocks_of, trip_count
 from qjit_passes.ir.effects import PURE, effects_of
 from qjit_passes.ir.generic import Generic, form_of
 from qjit_passes.ir.module import Functions, replace
-from qjit_passes.ir.types import is_array, is_inexact, is_mutable
-from qjit_passes.ops import Gradient, Linalg, MemRef, Runtime, Scf
+from qjit_passes.ir.types import is_array, is_dynamic, is_inexact, is_mutable
+from qjit_passes.ops import Gradient, Linalg, MemRef, Runtime, Scf, Tensor
 from qjit_passes.simplify.arithmetic import Arithmetic
 from qjit_passes.simplify.folds import FOLDS
 
+_LARGEST_SIZE = 2**60
 _SCALAR_DIALECTS = ("arith.", "math.", "complex.")
 # These can neither fail nor take long, so they may run even where their loop would not have.
 _HARMLESS = (*_SCALAR_DIALECTS, "tensor.", Linalg.GENERIC, Gradient.STOP, Runtime.MATH)
@@ -102,6 +103,7 @@ class _Rewriter:
         if is_generic:
             self.generic = Generic(op)
         runs = self.generic.work if is_generic else trip_count(op)
+        runs = runs if type(runs) is int else None
         floor = depth if op.name == Scf.IF or runs == 0 else outer.floor
         if op.name == Scf.FOR:
             (start, _), (_, stop) = map(self.arithmetic.range_of, op.operands[:2])
@@ -139,7 +141,8 @@ class _Rewriter:
             key = (self.writes,)
         elif op.name == Linalg.INDEX:
             extent = self.generic.domain[attribute(op, "dim")]
-            self.arithmetic.ranges[op.results[0]] = 0, max(extent - 1, 0)
+            last = max(extent - 1, 0) if type(extent) is int else _LARGEST_SIZE
+            self.arithmetic.ranges[op.results[0]] = 0, last
         elif self.is_value(op):
             used = list(op.operands)
             if op.regions:
@@ -148,6 +151,11 @@ class _Rewriter:
             floor = scope.floor if op.name.startswith(_HARMLESS) else scope.certain_floor
             if self.is_guarded(op, used):
                 floor = outermost = scope.certain_floor
+            if op.name == Tensor.DIM:
+                floor = 0
+                self.arithmetic.ranges[op.results[0]] = 0, _LARGEST_SIZE
+            elif any(map(is_dynamic, (*used, *op.results))):
+                floor = here  # it may be safe only after a check of sizes, or in a loop that runs
             depth = max([floor, *(self.depths.get(value, 0) for value in used)]) if here else 0
         else:
             self.writes += 1

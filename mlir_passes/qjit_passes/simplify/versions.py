@@ -30,7 +30,7 @@ from qjit_passes.ir.control import (
 from qjit_passes.ir.generic import Generic, Operand, elementwise, identity, read_slice, tabulate
 from qjit_passes.ir.module import maker, replace, terminator
 from qjit_passes.ir.scalar import Scalar
-from qjit_passes.ir.types import element_of, is_tensor, shape_of, size_of
+from qjit_passes.ir.types import element_of, is_dynamic, is_tensor, shape_of, size_of
 from qjit_passes.memory.aliases import ancestors, is_inside
 from qjit_passes.ops import Arith, Linalg, Scf, Tensor
 
@@ -104,11 +104,13 @@ class _Route(NamedTuple):
 
 def _route(start: SSAValue, end: SSAValue) -> _Route | None:
     """None unless the two differ in a small part."""
-    if start is end or size_of(start) <= _SMALL:
+    if start is end or is_dynamic(start) or size_of(start) <= _SMALL:
         return None
     back, forth = _history(start), _history(end)
     common = next((version for version in back if version in forth), None)
-    if common is None:
+    if common is None or any(
+        is_dynamic(x) for y in (*back, *forth) if isinstance(y, OpResult) for x in y.op.operands
+    ):
         return None
     undone, redone = (_results(steps[: steps.index(common)]) for steps in (back, forth))
     is_small = 0 < 4 * sum(map(_changed, undone + redone)) <= size_of(start)

@@ -136,14 +136,20 @@ def qjit_try_alloc(ctx: Context, size: int) -> Ptr:
 
 @attributes("noinline")
 @export
-def qjit_alloc(ctx: Context, size: int) -> Ptr:
+def qjit_alloc_at(ctx: Context, size: int, site: int) -> Ptr:
     memory = qjit_try_alloc(ctx, size)
     if not memory:
         message = (
             "out of memory: cannot allocate {:size} on top of the {:size} that this call holds"
         )
-        fail(ctx, MemoryError, NO_SITE, message, size, ctx.heap.live_bytes)
+        fail(ctx, MemoryError, site, message, size, ctx.heap.live_bytes)
     return memory
+
+
+@attributes("noinline")
+@export
+def qjit_alloc(ctx: Context, size: int) -> Ptr:
+    return qjit_alloc_at(ctx, size, NO_SITE)
 
 
 @attributes("noinline")

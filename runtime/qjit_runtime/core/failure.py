@@ -55,3 +55,9 @@ def qjit_refuse(ctx: Context, site: int) -> NoReturn:
 def qjit_fail(ctx: Context, site: int) -> NoReturn:
     """A failed assertion, whose site holds its message."""
     fail(ctx, RuntimeError, site, "")
+
+
+@export
+def qjit_exhausted(ctx: Context, site: int) -> NoReturn:
+    """As `qjit_fail`, for a size that no memory here could hold."""
+    fail(ctx, MemoryError, site, "")

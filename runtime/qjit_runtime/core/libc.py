@@ -16,6 +16,14 @@ def malloc(size: int) -> Ptr: ...
 
 
 @extern
+def calloc(count: int, size: int) -> Ptr: ...
+
+
+@extern
+def aligned_alloc(alignment: int, size: int) -> Ptr: ...
+
+
+@extern
 def free(memory: Ptr) -> None: ...
 
 

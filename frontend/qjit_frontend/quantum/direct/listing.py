@@ -79,7 +79,7 @@ class Listing(Expander):
         gates, self._pending = [entry.item for entry in self._pending], []
         if not gates:
             return
-        headers = [_header(gate.name, len(gate.wires), *gate[3:]) for gate in gates]
+        headers = [_header(gate.name, len(gate.wires), *gate[3:6]) for gate in gates]
         wires = self.positions(wire for gate in gates for wire in gate.wires)
         given = [x for gate in gates for x in gate.parameters]
         numbers = np.array(

@@ -61,7 +61,7 @@ class Tangents:
 
     def of(self, value: SSAValue) -> SSAValue:
         """A value's tangent or shadow; read-only zeros if it is inactive."""
-        return self._tangents[value] if value in self._active else self.b.zeros(value.type)
+        return self._tangents[value] if value in self._active else self.b.zeros(value)
 
     def set(self, value: SSAValue, tangent: SSAValue) -> None:
         self._tangents[value] = tangent
@@ -113,7 +113,8 @@ class Tangents:
             return self.rules[op.name](self, op)
         for result in results:  # it is active only through another name for its memory
             if result in allocated_by(op) and not is_handle(result):
-                self.set(result, new_zeros(self.b, result.type))
+                with self.after(op):
+                    self.set(result, new_zeros(self.b, result))
         return None
 
     def _affects_active(self, op: Operation, operands: Values) -> bool:
@@ -143,6 +144,6 @@ def add_tangents(
             if i not in of and is_buffer(result) and t.is_active(result):
                 t.b.op(MemRef.DEALLOC, [t.of(result)])
         chosen = [results[i] for i in of]
-        tangents = [t.of(r) if t.is_active(r) else new_zeros(t.b, r.type) for r in chosen]
+        tangents = [t.of(r) if t.is_active(r) else new_zeros(t.b, r) for r in chosen]
     end.operands = [*results, *tangents]
     retype(function)

@@ -164,8 +164,8 @@ def build_halves(
             t.set(argument, tangent)
         with t.queue.following(entry):
             t.visit(entry)
+            results = [t.of(terminator(entry).operands[i]) for i in of]
         needed.extend(t.queue.arguments)
-        results = [t.of(terminator(entry).operands[i]) for i in of]
         _shield_own_tapes(t.queue)
         return results
 

@@ -67,7 +67,7 @@ def _hold(t: Tangents, op: Operation) -> None:
     if t.is_active(held) and not is_handle(held):
         shadows: Values = t.b.clone(op, {held: t.of(held)}).results
     else:
-        shadows = tuple(t.b.zeros(result.type) for result in op.results if is_inexact(result))
+        shadows = tuple(t.b.zeros(held) for result in op.results if is_inexact(result))
     for result, shadow in zip(op.results, shadows, strict=False):
         t.set(result, shadow)
 
@@ -88,12 +88,13 @@ def _control_flow(t: Tangents, op: Operation) -> None:
             added[index] = widen(op, t.of(op.operands[first_slot(op) + index]))
             t.set(argument, argument_for(added[index]))
         else:
-            added[index] = widen(op, t.b.zeros(result.type))
+            added[index] = widen(op, t.b.placeholder(result.type))
         t.set(result, added[index])
     for block in blocks_of(op):
         t.visit(block)
-        for index, tangent in added.items():
-            set_yield(block, tangent, t.of(terminator(block).operands[index]))
+        with t.b.before(terminator(block)):
+            for index, tangent in added.items():
+                set_yield(block, tangent, t.of(terminator(block).operands[index]))
 
 
 def contraction(t: Tangents, generic: Generic) -> None:

@@ -51,7 +51,7 @@ class Adjoints:
         """The adjoint, even if it is zero; a buffer may be updated in place."""
         base = base_of(value)
         if base not in self.pending:
-            self.pending[base] = new_zeros(self.b, base.type)
+            self.pending[base] = new_zeros(self.b, base)
         elif _is_borrowed(self.pending[base], self.b):
             self.pending[base] = self.b.copy(self.pending[base])
         return self._shaped(self.pending[base], value)

@@ -109,7 +109,7 @@ def _loop(s: Sweep, op: Operation) -> None:
             for slot, adjoint in zip(carried, adjoints[len(outer) :], strict=True):
                 inner.add(slot.yielded, adjoint)
             inner.visit(body)
-        return [*map(inner.adjoints.remove, (*outer, *(slot.argument for slot in carried)))]
+            return [*map(inner.adjoints.remove, (*outer, *(slot.argument for slot in carried)))]
 
     inits = [*map(s.adjoints.remove, (*outer, *(slot.result for slot in carried)))]
     results = s.b.loop(count, inits, iteration)

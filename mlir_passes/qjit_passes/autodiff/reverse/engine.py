@@ -84,7 +84,7 @@ class Sweep:
     def cotangent(self, result: SSAValue) -> SSAValue:
         """The same, but zeros instead of None."""
         found = self.take(result)
-        return self.b.zeros(result.type) if found is None else found
+        return self.b.zeros(result) if found is None else found
 
     def add(self, operand: SSAValue, term: SSAValue) -> None:
         """Adds a scalar or a new buffer to an operand's adjoint, if the operand is active."""
@@ -139,7 +139,8 @@ def build_sweeps(
     for again, first in caller.repeated:
         b = Builder(forward, on_buffers=True)
         with b.inside(entry, entry.first_op):
-            entry.args[again].replace_all_uses_with(b.like(entry.args[first], entry.args[again]))
+            same = b.like(entry.args[first], old := entry.args[again])
+            old.replace_uses_with_if(same, lambda use: use.operation.name != MemRef.DIM)
     active = derivatives.activity.active_values(forward, wrt, of)
     results = [terminator(entry).operands[i] for i in of]
     sparse = () if caller.is_outermost else derivatives.sparsity.positions(function)
@@ -159,10 +160,11 @@ def build_sweeps(
             for result, cotangent in zip(results, values, strict=False):
                 sweep.add(result, cotangent)
             sweep.visit(entry)
+            for argument, adjoint in given.items():
+                copies.append(b.op(MemRef.COPY, [sweep.adjoints.remove(argument), adjoint]))
+            gradients = [*map(sweep.adjoints.remove, others)]
         needed.extend(recorder.arguments)
-        for argument, adjoint in given.items():
-            copies.append(b.op(MemRef.COPY, [sweep.adjoints.remove(argument), adjoint]))
-        return [*map(sweep.adjoints.remove, others)]
+        return gradients
 
     types = [TAPE, *types_of(results), *types_of(updated)]
     reverse = derivatives.build(function, "reverse", types, backwards)

@@ -114,7 +114,7 @@ def _generic(s: Sweep, op: Operation) -> None:
         is_shared = base_of(array) in in_use
         is_new = (is_shared or array not in s.adjoints) and visits_once(generic, operand)
         if is_new or is_shared:
-            target = b.empty(shape_of(array), term.type) if is_new else new_zeros(b, array.type)
+            target = b.empty(shape_of(array), term.type) if is_new else new_zeros(b, array)
             separate.append((array, target))
         else:
             target = s.adjoints.writable(array)

@@ -46,7 +46,7 @@ def _store(s: Sweep, op: Operation) -> None:
         if s.is_active(value):
             s.add(value, s.b.load(adjoint, at))
         if must_clear:
-            s.b.store(s.b.zeros(value.type), adjoint, at)
+            s.b.store(s.b.zeros(value), adjoint, at)
 
 
 @rule(Memory.WRITE_SLICE)
@@ -59,7 +59,7 @@ def _write_slice(s: Sweep, op: Operation) -> None:
     )
     if s.is_active(source):
         s.add(source, read_slice(s.b, adjoint, at, shape_of(source), strides))
-    s.b.write_slice(s.b.zeros(source.type), adjoint, at, strides)
+    s.b.write_slice(s.b.zeros(source), adjoint, at, strides)
 
 
 @rule(MemRef.COPY)

@@ -111,7 +111,8 @@ def _jacobian(s: Sweep, op: Operation) -> None:
                 b, f"gradient.{kind}", callee, [*arguments, *seeds], own_wrt, own_of
             )[1]
 
-        return [*b.call(callee, arguments), *Assembly(b, op, callee, kind).in_turn(product)[1]]
+        results = b.call(callee, arguments)
+        return [*results, *Assembly(b, op, kind, [*arguments], results).in_turn(product)[1]]
 
     lines = s.derivatives.build(callee, "lines", op.operand_types, body)
     wrt, of = s.active_among(op.operands), s.pending_among(op.results)

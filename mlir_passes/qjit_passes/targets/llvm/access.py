@@ -5,12 +5,32 @@ A boolean is a byte in memory, and a complex number is its two parts side by sid
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from xdsl.ir import Attribute
 
-from qjit_passes.ir.types import F32, F64, Shape, bytes_of, dtype_of, is_array, kind_of, real_type
+from qjit_passes.ir.types import (
+    F32,
+    F64,
+    Shape,
+    bytes_of,
+    dtype_of,
+    dynamic_axes,
+    is_array,
+    kind_of,
+    real_type,
+)
 from qjit_passes.targets.llvm import flow
-from qjit_passes.targets.llvm.terms import BYTES, Pair, Term, Value, literal, vector_type
+from qjit_passes.targets.llvm.terms import (
+    BYTES,
+    Pair,
+    Sized,
+    Term,
+    Value,
+    literal,
+    parts,
+    vector_type,
+)
 
 _SHORTEST_RUN = 4  # shorter rows are copied an element at a time
 
@@ -26,7 +46,12 @@ def scalar_type(type: Attribute) -> str:
     return {F32: "float", F64: "double"}[real_type(type)]  # type: ignore[index]
 
 
-def row_major(shape: Shape) -> list[int]:
+def record_bytes(type: Attribute) -> int:
+    """What `store` writes of a value: of a buffer, its address and its dynamic sizes."""
+    return 16 if type.name == "complex" else 8 + 8 * len(dynamic_axes(type))
+
+
+def row_major(shape: Shape) -> list[Any]:
     """The stride of each axis, in elements."""
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
@@ -44,10 +69,9 @@ def position(base: Term, indices: Sequence[Term], strides: Sequence[int]) -> Ter
 
 def advance(base: Term, count: Term | int, type: str = "i8") -> Term:
     """The address `count` elements further on."""
-    if isinstance(count, int):
-        count = literal(base.code, "i64", count)
+    count = literal(base.code, "i64", count)
     if count.known == 0:
-        return base
+        return base.address
     text = base.code.assign(f"getelementptr {type}, {base}, {count}")
     return Term(base.code, "ptr", text, count.lanes)
 
@@ -83,7 +107,7 @@ def _store(value: Term, base: Term, at: Term) -> None:
 
 
 def _term(base: Term, at: Term | int) -> Term:
-    return literal(base.code, "i64", at) if isinstance(at, int) else at
+    return literal(base.code, "i64", at)
 
 
 def load_term(base: Term, type: str, at: Term | int = 0) -> Term:
@@ -94,6 +118,8 @@ def load_term(base: Term, type: str, at: Term | int = 0) -> Term:
 def load(base: Term, element: Attribute, at: Term | int = 0) -> Value:
     """Element `at` of an array of an MLIR type."""
     type, at = scalar_type(element), _term(base, at)
+    if count := len(dynamic_axes(element)):
+        return Sized(_load(base, type, at), [load_term(base, "i64", k + 1) for k in range(count)])
     if element.name != "complex":
         return _load(base, type, at)
     if at.step == 1:
@@ -106,7 +132,10 @@ def load(base: Term, element: Attribute, at: Term | int = 0) -> Value:
 def store(value: Value, base: Term, at: Term | int = 0) -> None:
     """Writes element `at` of an array of the value's type."""
     at = _term(base, at)
-    if isinstance(value, Term):
+    if isinstance(value, Sized):  # only ever by itself, in a record
+        for k, part in enumerate(parts(value)):
+            _store(part, base, _term(base, k))
+    elif isinstance(value, Term):
         _store(value, base, at)
     elif at.step == 1:
         picks = [lane + part * at.lanes for lane in range(at.lanes) for part in (0, 1)]
@@ -121,12 +150,14 @@ def store(value: Value, base: Term, at: Term | int = 0) -> None:
 def copy(source: Term, destination: Term, size: int) -> None:
     """Copies bytes between blocks that are apart or else the same."""
     if size:
-        source.code.line(f"call void @llvm.memcpy({destination}, {source}, i64 {size}, i1 false)")
+        count = _term(source, size)
+        source.code.line(f"call void @llvm.memcpy({destination}, {source}, {count}, i1 false)")
 
 
 def clear(destination: Term, size: int) -> None:
     if size:
-        destination.code.line(f"call void @llvm.memset({destination}, i8 0, i64 {size}, i1 false)")
+        count = _term(destination, size)
+        destination.code.line(f"call void @llvm.memset({destination}, i8 0, {count}, i1 false)")
 
 
 def copy_strided(

@@ -2,18 +2,19 @@
 
 from xdsl.ir import Operation, SSAValue
 
-from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.types import bytes_of, element_of, shape_of
+from qjit_passes.ir.attributes import attribute, constant_value
+from qjit_passes.ir.types import bytes_of, element_of
 from qjit_passes.ops import Linalg, Memory, MemRef
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.emitter import Emitter, rule
 from qjit_passes.targets.llvm.kernels import copy_strided
 from qjit_passes.targets.llvm.scalars import enter_formulas
-from qjit_passes.targets.llvm.terms import Term, Value
+from qjit_passes.targets.llvm.terms import Term, Value, with_sizes
 
 enter_formulas(
     {
-        **dict.fromkeys((Memory.RESHAPE, Memory.ADDRESS, Memory.AT), lambda base: base),
+        **dict.fromkeys((Memory.ADDRESS, Memory.AT), lambda base: base.address),
+        Memory.RESHAPE: lambda base, *sizes: with_sizes(base, sizes),
         Memory.OFFSET: access.advance,
         Memory.SAME: Term.equals,
     }
@@ -36,7 +37,13 @@ def _is_needed(buffer: SSAValue) -> bool:
 @rule(MemRef.ALLOC)
 def _alloc(e: Emitter, op: Operation) -> Term:
     (buffer,) = op.results
-    return e.allocate(buffer) if _is_needed(buffer) else e.pointer()
+    e[buffer] = with_sizes(e.pointer(), [e[size] for size in op.operands])
+    return e.allocate(buffer, e.shape(buffer)) if _is_needed(buffer) else e[buffer]
+
+
+@rule(MemRef.DIM)
+def _dim(e: Emitter, op: Operation) -> Term:
+    return e.integer(e.shape(op.operands[0])[constant_value(op.operands[1])])
 
 
 @rule(MemRef.DEALLOC)
@@ -54,7 +61,13 @@ def _constant(e: Emitter, op: Operation) -> Term:
 @rule(Memory.ZEROS)
 def _zeros(e: Emitter, op: Operation) -> Term:
     (buffer,) = op.results
-    return e.pointer(e.unit.zeros(bytes_of(buffer))) if _is_needed(buffer) else e.pointer()
+    sizes = [e[size] for size in op.operands]
+    e[buffer] = with_sizes(e.pointer(), sizes)
+    if not _is_needed(buffer):
+        return e[buffer]
+    if sizes:
+        return with_sizes(e.call("qjit_zeros", "ptr", e.bytes(buffer)), sizes)
+    return e.pointer(e.unit.zeros(bytes_of(buffer)))
 
 
 @rule(Memory.MASK)
@@ -64,7 +77,7 @@ def _mask(e: Emitter, op: Operation) -> Term:
 
 
 def _position(e: Emitter, buffer: SSAValue, indices: list[SSAValue]) -> Term:
-    strides = access.row_major(shape_of(buffer))
+    strides = access.row_major(e.shape(buffer))
     return access.position(e[buffer], [e[index] for index in indices], strides)
 
 
@@ -83,14 +96,14 @@ def _store(e: Emitter, op: Operation) -> None:
 @rule(MemRef.COPY)
 def _copy(e: Emitter, op: Operation) -> None:
     source, destination = op.operands
-    access.copy(e[source], e[destination], bytes_of(source))
+    access.copy(e[source], e[destination], e.bytes(source))
 
 
 @rule(Memory.WRITE_SLICE)
 def _write_slice(e: Emitter, op: Operation) -> None:
     source, destination, *offsets = op.operands
-    shape, element = shape_of(source), element_of(source)
-    steps = zip(attribute(op, "strides"), access.row_major(shape_of(destination)), strict=True)
+    shape, element = e.shape(source), element_of(source)
+    steps = zip(attribute(op, "strides"), access.row_major(e.shape(destination)), strict=True)
     axes = [*zip(shape, access.row_major(shape), (a * b for a, b in steps), strict=True)]
     start = access.advance(e[destination], _position(e, destination, offsets) * bytes_of(element))
     copy_strided(e, op, e[source], start, element, axes)

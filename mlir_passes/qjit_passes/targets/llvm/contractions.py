@@ -9,11 +9,12 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qjit_passes.ir.generic import LARGE_CONTRACTION, Generic
+from qjit_passes.ir.sizes import atom, guess, largest, smallest
 from qjit_passes.ir.types import bytes_of, dtype_of, element_of
 from qjit_passes.targets.llvm import access, flow, fortran
 from qjit_passes.targets.llvm.emitter import Emitter
@@ -32,17 +33,17 @@ _MOST_SHARES = 32
 
 
 class _Axis(NamedTuple):
-    extent: int
-    strides: tuple[int, ...]
+    extent: Any
+    strides: tuple[Any, ...]
     """In A, B and C."""
 
 
 class _Matrix(NamedTuple):
     address: Term
-    rows: int
-    columns: int
-    down: int
-    across: int
+    rows: Any
+    columns: Any
+    down: Any
+    across: Any
     """The strides. One is 1, unless the matrix is a single row or column."""
 
     @property
@@ -59,8 +60,8 @@ class _Matrix(NamedTuple):
         return ("N", self) if self.is_column_major else ("T", self.transposed)
 
     @property
-    def leading(self) -> int:
-        return max(self.across, self.rows)
+    def leading(self) -> Any:
+        return largest(self.across, self.rows)
 
 
 def _multiply(e: Emitter, a: _Matrix, b: _Matrix, c: _Matrix, dtype: np.dtype) -> None:
@@ -107,7 +108,7 @@ def _layout(rows: list[_Axis], columns: list[_Axis], operand: int) -> tuple[int,
 def _group(axes: list[_Axis], absent: int, leader: int) -> list[_Axis]:
     """The axes that only one operand lacks, in the order in which the leader has them."""
     found = [x for x in axes if not x.strides[absent] and x.strides.count(0) == 1]
-    return sorted(found, key=lambda axis: -axis.strides[leader])
+    return sorted(found, key=lambda axis: -guess(axis.strides[leader]))
 
 
 def _multiply_on_threads(e: Emitter, matrices: list[_Matrix], dtype: np.dtype) -> None:
@@ -117,38 +118,58 @@ def _multiply_on_threads(e: Emitter, matrices: list[_Matrix], dtype: np.dtype) -
         a, b, c = b.transposed, a.transposed, c.transposed
     work = c.rows * c.columns * a.columns
     cost = work * (16 if 1 in (c.columns, a.columns) else 1)  # a vector product waits for memory
-    items = min(cost // _SHARE, c.rows // _FEWEST_ROWS, _MOST_SHARES)
-    if work < _UNTHREADED or cost >= _HUGE:
+    items = smallest(smallest(cost // _SHARE, c.rows // _FEWEST_ROWS), _MOST_SHARES)
+    is_known = type(work) is int
+    if is_known and (work < _UNTHREADED or cost >= _HUGE):
         _multiply(e, a, b, c, dtype)
         return
-    rows = -(-c.rows // max(items, 1))
+    items = largest(items, 1)
+    numbers = [items, -(-c.rows // items), *a[1:], *b[1:], *c[1:]]
+    passed = [*dict.fromkeys(n for n in numbers if type(n) is not int)]
 
-    def share(task: Emitter, item: Term, *addresses: Term) -> None:
-        def multiply(count: int) -> flow.Values:
+    def share(task: Emitter, item: Term, *values: Term) -> None:
+        addresses, own = values[:3], dict(zip(passed, map(atom, values[3:]), strict=True))
+        items, rows, *rest = (own.get(n, n) for n in numbers)
+        a, b, c = (_Matrix(addresses[k], *rest[4 * k : 4 * k + 4]) for k in range(3))
+
+        def multiply(count: Any) -> flow.Values:
             first, third = (
                 x._replace(
-                    address=access.advance(p, item * (rows * x.down * dtype.itemsize)), rows=count
+                    address=access.advance(x.address, item * (rows * x.down * dtype.itemsize)),
+                    rows=count,
                 )
-                for x, p in ((a, addresses[0]), (c, addresses[2]))
+                for x in (a, c)
             )
-            _multiply(task, first, b._replace(address=addresses[1]), third, dtype)
+            _multiply(task, first, b, third, dtype)
             return ()
 
         last = c.rows - rows * (items - 1)
         flow.branch(item < items - 1, lambda: multiply(rows), lambda: multiply(last))
 
-    with fortran.single_threaded(e):
-        if items < 2:
-            _multiply(e, a, b, c, dtype)
-        else:
-            in_parallel(e, [a.address, b.address, c.address], items, False, share)
+    def on_ours() -> flow.Values:
+        with fortran.single_threaded(e):
+            if items == 1:
+                _multiply(e, a, b, c, dtype)
+            else:
+                values = [a.address, b.address, c.address, *map(e.integer, passed)]
+                in_parallel(e, [value.address for value in values], items, False, share)
+        return ()
+
+    def directly() -> flow.Values:
+        _multiply(e, a, b, c, dtype)
+        return ()
+
+    if is_known:
+        on_ours()
+    else:
+        flow.branch((e.integer(work) < _UNTHREADED) | (e.integer(cost) >= _HUGE), directly, on_ours)
 
 
 class _Contraction:
     def __init__(self, generic: Generic) -> None:
         self.op, self.element = generic.op, element_of(generic.op.operands[0])
         axes = [
-            _Axis(extent, tuple(stride(operand, d) for operand in generic.operands))
+            _Axis(extent, tuple(stride(generic, operand, d) for operand in generic.operands))
             for d, extent in enumerate(generic.domain)
             if extent > 1
         ]
@@ -188,6 +209,8 @@ class _Contraction:
     def _batch_on_threads(self, e: Emitter, addresses: list[Term], axis: _Axis) -> bool:
         """Gives each thread whole products, if they are independent and need no copies."""
         work = math.prod(self.sizes) * axis.extent
+        if type(work) is not int:
+            return False
         items = min(work // _SHARE, axis.extent, _MOST_SHARES)
         if items < 2 or work >= _HUGE or not axis.strides[2] or None in self.layouts:
             return False

@@ -4,6 +4,7 @@ A function takes the context, the program's table of results, an address for its
 its arguments. A lone result that is one term is returned instead.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -13,15 +14,14 @@ from xdsl.ir import Attribute, Block, Operation
 
 from qjit_passes.ir.control import blocks_of, trip_count
 from qjit_passes.ir.module import walk
-from qjit_passes.ir.types import bytes_of, is_buffer
+from qjit_passes.ir.types import bytes_of, element_of, is_buffer, is_dynamic, shape_of
 from qjit_passes.ops import Func, MemRef, Scf, Tape
 from qjit_passes.targets.llvm import access, flow
 from qjit_passes.targets.llvm.code import COLD, Unit
 from qjit_passes.targets.llvm.emitter import Emitter, rule
 from qjit_passes.targets.llvm.plan import Plan
-from qjit_passes.targets.llvm.terms import Term, Value, parts
+from qjit_passes.targets.llvm.terms import Sized, Term, Value, parts
 
-_SLOT = 16  # bytes for one result
 _STRETCH = 1 << 16  # runs of a brief body
 _BRIEF_OPS = (
     *("arith.", "math.", "complex.", Scf.IF, Scf.YIELD),
@@ -34,8 +34,13 @@ def _symbol(name: str) -> str:
     return "@user." + re.sub(r"[^\w.]", lambda found: f"${ord(found[0])}$", name, flags=re.ASCII)
 
 
+def _slot(results: Sequence[Attribute]) -> int:
+    """The bytes for each result."""
+    return max([16, *map(access.record_bytes, results)])
+
+
 def _returned(results: Sequence[Attribute]) -> str:
-    direct = len(results) == 1 and results[0].name != "complex"
+    direct = len(results) == 1 and access.record_bytes(results[0]) == 8
     return access.scalar_type(results[0]) if direct else "void"
 
 
@@ -47,7 +52,9 @@ def define_function(unit: Unit, plan: Plan, function: FuncOp) -> None:
     results = e.run(block, arguments)
     if returned == "void":
         for i, result in enumerate(results):
-            access.store(result, access.advance(out, _SLOT * i))
+            access.store(
+                result, access.advance(out, _slot(function.function_type.outputs.data) * i)
+            )
     e.line("ret void" if returned == "void" else f"ret {results[0]}")
     attributes = "hot" + " noinline" * ("noinline" in function.attributes) if e.optimised else COLD
     definition = e.definition(
@@ -66,18 +73,26 @@ def call_function(e: Emitter, callee: FuncOp, arguments: Sequence[Value]) -> lis
         return [
             e.invoke(name, returned, parts(e.context, e.results, e.pointer(), *arguments), hint)
         ]
-    with e.scratch(_SLOT * len(results)) as out:
+    with e.scratch(_slot(results) * len(results)) as out:
         e.invoke(name, returned, parts(e.context, e.results, out, *arguments), hint)
-        return [access.load(access.advance(out, _SLOT * i), t) for i, t in enumerate(results)]
+        return [
+            access.load(access.advance(out, _slot(results) * i), t) for i, t in enumerate(results)
+        ]
 
 
 def call_on_memory(
     e: Emitter, callee: FuncOp, arguments: Sequence[Term], results: Sequence[Term]
 ) -> None:
-    """Calls a function whose arguments are at some addresses, and writes its results to others."""
+    """Calls a function whose arguments are at some addresses, and writes its results to others.
+
+    For a dynamic buffer that is its record. Such a result is a copy, which the caller must free.
+    """
     signature = callee.function_type
     given = zip(arguments, signature.inputs, strict=True)
-    values = [address if is_buffer(type) else access.load(address, type) for address, type in given]
+    values = [
+        address if is_buffer(type) and not is_dynamic(type) else access.load(address, type)
+        for address, type in given
+    ]
     returned = call_function(e, callee, values)
     in_place = set(e.plan.placed.values()) if callee is e.plan.entry else set()
     for i, (result, address, type) in enumerate(
@@ -85,7 +100,13 @@ def call_on_memory(
     ):
         if i in in_place:
             continue
-        if isinstance(result, Term) and is_buffer(type):
+        if isinstance(result, Sized):
+            size = math.prod(n for n in shape_of(type) if isinstance(n, int)) * bytes_of(
+                element_of(type)
+            )
+            copy = e.call("qjit_hand_over", "ptr", result, math.prod(result.sizes) * size)
+            access.store(Sized(copy, result.sizes), address)
+        elif isinstance(result, Term) and is_buffer(type):
             access.copy(result, address, bytes_of(type))
             e.call("qjit_free", "void", result)
         else:

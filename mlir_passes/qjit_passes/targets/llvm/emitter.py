@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,12 +11,21 @@ import numpy as np
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from qjit_passes.ir.attributes import error_at, line_of
-from qjit_passes.ir.types import bytes_of, is_buffer
+from qjit_passes.ir.sizes import atom
+from qjit_passes.ir.types import (
+    Shape,
+    bytes_of,
+    dynamic_axes,
+    element_of,
+    is_buffer,
+    is_dynamic,
+    shape_of,
+)
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.code import Code, Unit
 from qjit_passes.targets.llvm.flow import rarely
 from qjit_passes.targets.llvm.plan import Plan
-from qjit_passes.targets.llvm.terms import Pair, Term, Value, literal, parts
+from qjit_passes.targets.llvm.terms import Pair, Term, Value, literal, parts, with_sizes
 from qjit_runtime.errors import Site
 from qjit_runtime.sizes import readable
 
@@ -32,6 +42,7 @@ _ATTRIBUTES = {
     "qjit_poll": "cold memory(inaccessiblemem: readwrite)",
     "qjit_fail": "cold noreturn",
     "qjit_refuse": "cold noreturn",
+    "qjit_exhausted": "cold noreturn",
     "qjit_tape_grow": "cold",
 }
 
@@ -93,7 +104,7 @@ class Emitter(Code):
     def pointer(self, text: str = "null") -> Term:
         return Term(self, "ptr", text)
 
-    def integer(self, number: int) -> Term:
+    def integer(self, number: Any) -> Term:
         return literal(self, "i64", number)
 
     def parameter(self, type: Attribute) -> Value:
@@ -101,7 +112,16 @@ class Emitter(Code):
         scalar = access.scalar_type(type)
         if type.name == "complex":
             return Pair(Term(self, scalar, self.fresh()), Term(self, scalar, self.fresh()))
-        return Term(self, scalar, self.fresh())
+        sizes = [Term(self, "i64", self.fresh()) for _ in dynamic_axes(type)]
+        return with_sizes(Term(self, scalar, self.fresh()), sizes)
+
+    def shape(self, buffer: SSAValue) -> Shape:
+        """Its dynamic sizes have this function's terms as their atoms."""
+        sizes = iter(getattr(self[buffer], "sizes", ()))
+        return tuple(n if type(n) is int else atom(next(sizes)) for n in shape_of(buffer.type))
+
+    def bytes(self, buffer: SSAValue) -> Any:
+        return math.prod(self.shape(buffer)) * bytes_of(element_of(buffer))
 
     def constant(self, data: np.ndarray) -> Term:
         """The address of read-only data."""
@@ -114,24 +134,24 @@ class Emitter(Code):
 
     # Calls
 
-    def call(self, symbol: str, result: str, *arguments: SSAValue | Value | int | None) -> Term:
+    def call(self, symbol: str, result: str, *arguments: Any) -> Term:
         """Calls `symbol(context, *arguments)` in the runtime. An int is an i64; None is null."""
         terms = self.arguments(*arguments)
         self.unit.imports[symbol] = None
-        returned = "noalias ptr" if symbol == "qjit_alloc" else result
+        returned = "noalias ptr" if symbol.startswith("qjit_alloc") else result
         attributes = f"nounwind {_ATTRIBUTES.get(symbol, '')}"
         self.unit.declare(symbol, returned, [term.type for term in terms], attributes)
         return self.invoke(f"@{symbol}", result, terms)
 
-    def arguments(self, *given: SSAValue | Value | int | None) -> Sequence[Term]:
+    def arguments(self, *given: Any) -> Sequence[Term]:
         return parts(self.context, *map(self._argument, given))
 
-    def _argument(self, argument: SSAValue | Value | int | None) -> Value:
+    def _argument(self, argument: Any) -> Value:
         if isinstance(argument, SSAValue):
-            return self[argument]
+            argument = self[argument]
         if argument is None:
             return self.pointer()
-        return argument if isinstance(argument, Term | Pair) else self.integer(argument)
+        return argument if isinstance(argument, Pair) else self.integer(argument).address
 
     def invoke(self, function: str, result: str, arguments: Sequence[Term], hint: str = "") -> Term:
         instruction = f"call {result} {function}({', '.join(map(str, arguments))}) {hint}".rstrip()
@@ -152,8 +172,17 @@ class Emitter(Code):
     def _fits_stack(self, size: int) -> bool:
         return size <= _STACK_BLOCK and self.stack_bytes + size <= _STACK_FRAME
 
-    def allocate(self, buffer: SSAValue) -> Term:
-        """Binds a buffer that an op makes to new memory, which `memref.dealloc` will free."""
+    def allocate(self, buffer: SSAValue, shape: Shape = ()) -> Term:
+        """Binds a buffer that an op makes to new memory, which `memref.dealloc` will free.
+
+        A dynamic one needs its `shape`.
+        """
+        if is_dynamic(buffer):
+            sizes = [self.integer(shape[axis]) for axis in dynamic_axes(buffer)]
+            total = self.integer(math.prod(shape) * bytes_of(element_of(buffer)))
+            site = self.site(buffer.owner, "")  # type: ignore[arg-type]
+            self[buffer] = with_sizes(self.call("qjit_alloc_at", "ptr", total, site), sizes)
+            return self[buffer]
         size = bytes_of(buffer)
         if size >= 2**63:
             assert isinstance(buffer.owner, Operation)
@@ -169,9 +198,9 @@ class Emitter(Code):
         return address
 
     @contextmanager
-    def scratch(self, size: int) -> Iterator[Term]:
+    def scratch(self, size: Any) -> Iterator[Term]:
         """Memory for the code emitted inside: on the stack if it is small."""
-        if size > _STACK_BLOCK:
+        if type(size) is not int or size > _STACK_BLOCK:
             address = self.call("qjit_alloc", "ptr", size)
             yield address
             self.call("qjit_free", "void", address)
@@ -184,21 +213,29 @@ class Emitter(Code):
 
     @contextmanager
     def addresses(
-        self, operands: Sequence[SSAValue], results: Sequence[SSAValue] = ()
+        self,
+        operands: Sequence[SSAValue],
+        results: Sequence[SSAValue] = (),
+        described: Sequence[SSAValue] = (),
     ) -> Iterator[list[Term]]:
         """An address for each operand and then each result, to pass to a call emitted inside.
 
-        Scalar operands are stored first. Results are bound: buffers are allocated, and scalars
-        are loaded afterwards.
+        Scalar operands are stored first, and so are the records of dynamic buffers that are to be
+        `described`. Results are bound: buffers are allocated, and scalars are loaded afterwards.
         """
-        scalars = [v for v in dict.fromkeys([*operands, *results]) if not is_buffer(v)]
-        with self.scratch(16 * len(scalars)) as base:
-            places = {value: access.advance(base, 16 * i) for i, value in enumerate(scalars)}
+        stored = [
+            v
+            for v in dict.fromkeys([*operands, *results])
+            if not is_buffer(v) or (is_dynamic(v) and v in described)
+        ]
+        slot = max([16, *(access.record_bytes(value.type) for value in stored)])
+        with self.scratch(slot * len(stored)) as base:
+            places = {value: access.advance(base, slot * i) for i, value in enumerate(stored)}
             for value in operands:
                 if value in places:
                     access.store(self[value], places[value])
             yield [
-                *(places.get(value) or self[value] for value in operands),
+                *(places.get(value) or self[value].address for value in operands),
                 *(places.get(value) or self.allocate(value) for value in results),
             ]
             for value in results:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from qjit_passes.targets.llvm.code import UNLIKELY, Code
 from qjit_passes.targets.llvm.terms import Term, Value, literal, parts, regroup, vector_type
@@ -39,19 +40,28 @@ def repeat(code: Code, inits: Values, body: Callable[..., tuple[Term, Values]]) 
 
 
 def counted(
-    code: Code, count: int, inits: Values, body: Callable[..., Values], step: int = 1
+    code: Code,
+    count: Any,
+    inits: Values,
+    body: Callable[..., Values],
+    step: Any = 1,
+    start: Any = 0,
 ) -> Values:
-    """Runs `carried = body(i, *carried)` for i in `range(0, count, step)`."""
-    zero = literal(code, "i64", 0)
-    if count <= step:
-        return body(zero, *inits) if count > 0 else inits
+    """Runs `carried = body(i, *carried)` for i in `range(start, count, step)`."""
+    first, stop, stride = (literal(code, "i64", x) for x in (start, count, step))
+    is_known = {int}.issuperset(map(type, (start, count, step)))
+    if is_known and count <= start + step:
+        return body(first, *inits) if count > start else inits
 
     def once(index: Term, *carried: Value) -> tuple[Term, Values]:
         yielded = body(index, *carried)
-        following = index.binary("add nuw nsw", step)
-        return following < count, [following, *yielded]
+        following = index.binary("add nuw nsw", stride)
+        return following < stop, [following, *yielded]
 
-    return repeat(code, [zero, *inits], once)[1:]
+    def loop() -> Values:
+        return repeat(code, [first, *inits], once)[1:]
+
+    return loop() if is_known else branch(first < stop, loop, lambda: inits)
 
 
 def branch(condition: Term, then: Callable[[], Values], otherwise: Callable[[], Values]) -> Values:

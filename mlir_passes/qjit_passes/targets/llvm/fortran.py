@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute
+from qjit_passes.ir.sizes import Size
 from qjit_passes.ir.types import bytes_of, shape_of, size_of
 from qjit_passes.ops import Runtime
 from qjit_passes.targets.llvm import access, flow
@@ -17,7 +18,7 @@ from qjit_runtime.threads import MOST_ARGUMENTS
 
 _THREADED_ELEMENTS = 512 * 512  # of a matrix whose factorisation gains from the library's threads
 
-Argument = Term | str | int
+Argument = Term | str | int | Size
 """An address, a letter or an integer."""
 
 
@@ -36,6 +37,9 @@ def _declare(e: Emitter, routine: str, arguments: Sequence[Argument], result: st
         elif isinstance(argument, int):
             require_width(e, argument)
             argument = e.constant(np.array(argument, np.int64))
+        elif isinstance(argument, Size):
+            number, argument = e.integer(argument), e.pointer(e.alloca(8))
+            access.store(number, argument)
         terms.append(argument)
     terms += lengths
     e.unit.imports[PREFIX + routine] = None

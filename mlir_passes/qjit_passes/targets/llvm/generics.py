@@ -4,12 +4,12 @@ from xdsl.ir import Operation
 
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.generic import Generic
-from qjit_passes.ir.types import bytes_of
+from qjit_passes.ir.sizes import is_static
 from qjit_passes.ops import Linalg
-from qjit_passes.targets.llvm import access
+from qjit_passes.targets.llvm import access, flow
 from qjit_passes.targets.llvm.contractions import call_blas
 from qjit_passes.targets.llvm.emitter import Emitter, rule
-from qjit_passes.targets.llvm.kernels import Closure, outline
+from qjit_passes.targets.llvm.kernels import Closure, measured, outline
 from qjit_passes.targets.llvm.nest import Nest
 from qjit_passes.targets.llvm.plan import HOT, TINY
 from qjit_passes.targets.llvm.schedule import schedule, weight
@@ -24,13 +24,12 @@ def _clears(generic: Generic) -> bool:
     return value == 0 and "-" not in repr(value)
 
 
-@rule(Linalg.GENERIC)
-def _generic(e: Emitter, op: Operation) -> None:
-    generic = Generic(op)
-    if not generic.work or (generic.is_contraction and call_blas(e, generic)):
+def _emit(e: Emitter, generic: Generic) -> None:
+    op = generic.op
+    if generic.is_contraction and call_blas(e, generic):
         return
     if _clears(generic):
-        access.clear(e[op.operands[-1]], bytes_of(op.operands[-1]))
+        access.clear(e[op.operands[-1]], e.bytes(op.operands[-1]))
         return
     hot = generic.work * weight(generic) * e.plan.runs(op) >= HOT
     vector_bytes = e.unit.vector_bytes if hot else None
@@ -41,7 +40,17 @@ def _generic(e: Emitter, op: Operation) -> None:
 
     def body(kernel: Emitter, *names: Value) -> None:
         closure.bind(kernel, names)
-        Nest(kernel, generic, schedule(generic, vector_bytes)).emit()
+        own = measured(kernel, generic)
+        Nest(kernel, own, schedule(own, vector_bytes)).emit()
 
     if not emit_on_threads(e, generic, closure):
         outline(e, [e[value] for value in closure.passed], hot, body, closure.key)
+
+
+@rule(Linalg.GENERIC)
+def _generic(e: Emitter, op: Operation) -> None:
+    generic = measured(e, Generic(op))
+    if not is_static(generic.domain) and generic.work:
+        flow.branch(e.integer(generic.work) > 0, lambda: _emit(e, generic) or (), tuple)  # type: ignore[func-returns-value]
+    elif generic.work:
+        _emit(e, generic)

@@ -3,6 +3,7 @@
 Kernels with the same text are one function, so repeated array operations compile once.
 """
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from qjit_passes.ir.attributes import constant_value
 from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.sizes import is_static
 from qjit_passes.ir.types import is_array
 from qjit_passes.ops import Arith
 from qjit_passes.targets.llvm import access, flow
@@ -35,6 +37,20 @@ _GAIN_FROM_CONSTANTS = frozenset(
 _ROUND = 1024  # items between looks for Ctrl-C
 
 
+def measured(e: Emitter, generic: Generic) -> Generic:
+    """A generic whose dynamic sizes are made of one function's terms."""
+    if is_static(generic.domain):
+        return generic
+    sizes = {
+        dimension: size
+        for array, dimensions in generic.operands
+        for dimension, size in zip(dimensions, e.shape(array), strict=True)
+    }
+    generic = copy.copy(generic)
+    generic.domain = tuple(n if type(n) is int else sizes[d] for d, n in enumerate(generic.domain))
+    return generic
+
+
 def outline(
     e: Emitter, values: Sequence[Value], hot: bool, body: Callable[..., None], key: Hashable
 ) -> None:
@@ -56,10 +72,10 @@ def outline(
 def in_parallel(
     e: Emitter,
     values: Sequence[Value],
-    items: int,
+    items: Any,
     hot: bool,
     body: Callable[..., None],
-    per_round: int = _ROUND,
+    per_round: Any = _ROUND,
 ) -> None:
     """Runs `body(emitter, item, *values)` for each item on the thread pool.
 
@@ -82,7 +98,7 @@ def in_parallel(
         def run_from(first: Term) -> flow.Values:
             access.store(first, memory)
             count = e.integer(items)
-            if items > per_round:
+            if not is_static((items, per_round)) or items > per_round:
                 e.poll()
                 count = (count - first).intrinsic("smin", per_round)
             e.invoke("@qjit_parallel_for", "void", [function, memory, count])
@@ -100,7 +116,11 @@ def copy_strided(
     axes: Sequence[tuple[int, int, int]],
 ) -> None:
     """`access.copy_strided`, in a kernel if it is hot and the function around it is not."""
-    if e.optimised or math.prod(axis[0] for axis in axes) * e.plan.runs(op) < HOT:
+    if (
+        e.optimised
+        or not all(map(is_static, axes))
+        or math.prod(axis[0] for axis in axes) * e.plan.runs(op) < HOT
+    ):
         access.copy_strided(source, destination, element, axes)
     else:
         both, key = [source, destination], (element, *axes)

@@ -6,15 +6,17 @@ in registers through the loops that do not move it.
 
 import math
 from functools import partial
+from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute
 from qjit_passes.ir.generic import Generic
+from qjit_passes.ir.sizes import is_static
 from qjit_passes.ops import Linalg, MemRef
 from qjit_passes.targets.llvm import access, flow
 from qjit_passes.targets.llvm.emitter import Emitter
-from qjit_passes.targets.llvm.schedule import COMBINERS, Loop, combiner
+from qjit_passes.targets.llvm.schedule import COMBINERS, Loop, combiner, vector_part
 from qjit_passes.targets.llvm.terms import FLOATS, Term, Value, literal, parts, regroup
 
 _UNPOLLED_WORK = 1 << 24
@@ -62,7 +64,7 @@ class Nest:
 
     def __init__(self, e: Emitter, generic: Generic, loops: list[Loop]) -> None:
         self.e, self.generic, self.loops = e, generic, loops
-        self.share: tuple[Term, int] | None = None
+        self.share: tuple[Term, Any] | None = None
         """The start and length of the part of the outermost loop that this thread does."""
         self.lanes = max((loop.lanes for loop in loops), default=1)
         count = len(generic.inputs)
@@ -100,7 +102,7 @@ class Nest:
     def emit(self) -> None:
         self._enter([], {})
 
-    def emit_share(self, item: Term, length: int) -> None:
+    def emit_share(self, item: Term, length: Any) -> None:
         """Emits one of the equal parts of the outermost loop."""
         self.share = item * length, length
         self.emit()
@@ -175,7 +177,12 @@ class Nest:
     def _loop(self, indices: list[Term], held: dict[int, Value]) -> dict[int, Value]:
         loop, *inner = self.loops[len(indices) :]
         inside = math.prod(x.extent for x in inner)
-        polls = self.share is None and inside >= 256 and inside * loop.extent > _UNPOLLED_WORK
+        is_known = is_static((inside, loop.extent))
+        polls = (
+            self.share is None
+            and inside >= 256
+            and (not is_known or inside * loop.extent > _UNPOLLED_WORK)
+        )
 
         def once(lanes: int, index: Term, *carried: Value) -> list[Value]:
             if polls:
@@ -188,9 +195,11 @@ class Nest:
             for index in range(loop.extent):
                 held = self._enter([*indices, self.e.integer(index)], held)
             return held
-        whole, carried = loop.extent - loop.rest, [*held.values()]
+        whole, carried = vector_part(loop), [*held.values()]
 
         def tail() -> flow.Values:
+            if type(loop.extent) is not int and loop.lanes > 1:
+                return flow.counted(self.e, loop.extent, carried, partial(once, 1), start=whole)
             return once(loop.rest, self.e.integer(whole), *carried) if loop.rest else carried
 
         if indices or self.share is None:
@@ -199,9 +208,7 @@ class Nest:
         start, length = self.share
         stop = (start + length).intrinsic("smin", whole)
 
-        def step(index: Term, *values: Value) -> tuple[Term, flow.Values]:
-            updated, following = once(loop.lanes, index, *values), index + loop.lanes
-            return following < stop, [following, *updated]
-
-        carried = [*flow.repeat(self.e, [start, *carried], step)[1:]]
+        carried = [
+            *flow.counted(self.e, stop, carried, partial(once, loop.lanes), loop.lanes, start)
+        ]
         return dict(zip(held, flow.branch(stop.equals(whole), tail, lambda: carried), strict=True))

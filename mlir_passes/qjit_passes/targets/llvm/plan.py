@@ -11,7 +11,8 @@ from qjit_passes.ir.control import trip_count
 from qjit_passes.ir.effects import aliased_by, allocated_by, escaping_from
 from qjit_passes.ir.generic import Generic
 from qjit_passes.ir.module import Functions, is_call, is_public, terminator, walk
-from qjit_passes.ir.types import is_buffer
+from qjit_passes.ir.sizes import guess
+from qjit_passes.ir.types import is_buffer, is_dynamic
 from qjit_passes.ops import Arith, Func, Linalg, Memory, MemRef, Scf
 
 HOT = 4096
@@ -82,7 +83,7 @@ class Plan:
 
     def _place(self, buffer: SSAValue, number: int) -> None:
         """Follows a result back to where it is made, as long as it goes nowhere else."""
-        if not (isinstance(buffer, OpResult) and is_buffer(buffer)):
+        if not (isinstance(buffer, OpResult) and is_buffer(buffer)) or is_dynamic(buffer):
             return
         if sum(self._lets_out(use.operation, use.index) for use in buffer.uses) > 1:
             return
@@ -118,9 +119,11 @@ class Plan:
             tally.elsewhere += runs * _CALL_COSTS.get(op.name.partition(".")[0], 0)
             if is_call(op):
                 body = self.functions.callee(op).body.block
-                self._runs[body] = self._runs.get(body, 0) + runs * attribute(op, "count", 1)
+                self._runs[body] = self._runs.get(body, 0) + runs * attribute(
+                    op, "count", 1 if op.name == Func.CALL else 100
+                )
             elif op.name == Linalg.GENERIC:
-                work = Generic(op).work
+                work = guess(Generic(op).work)
                 if work <= TINY:
                     tally.own += runs * work
                 else:

@@ -22,7 +22,10 @@ def _call(e: Emitter, op: Operation) -> None:
 
 @rule(Runtime.CALLBACK)
 def _callback(e: Emitter, op: Operation) -> None:
-    with e.addresses(op.operands, op.results) as addresses, e.scratch(8 * len(addresses)) as table:
+    with (
+        e.addresses(op.operands, op.results, op.operands) as addresses,
+        e.scratch(8 * len(addresses)) as table,
+    ):
         for i, address in enumerate(addresses):
             access.store(address, table, i)
         results = access.advance(table, len(op.operands), "ptr")
@@ -33,4 +36,5 @@ def _callback(e: Emitter, op: Operation) -> None:
 def _assert(e: Emitter, op: Operation) -> None:
     with rarely(~e[op.operands[0]]):
         fail = "qjit_refuse" if attribute(op, "of_value", False) else "qjit_fail"
+        fail = "qjit_exhausted" if attribute(op, "of_memory", False) else fail
         e.call(fail, "void", e.site(op, attribute(op, "what")))

@@ -5,12 +5,13 @@ do it, and gives up on outer loops, transcendental functions and most reductions
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.generic import Generic, Operand
+from qjit_passes.ir.sizes import guess
 from qjit_passes.ir.types import I64, INDEX, bytes_of, element_of, real_type, shape_of
 from qjit_passes.ops import Arith, Complex, Linalg, MemRef, Runtime
 from qjit_passes.targets.llvm.access import row_major
@@ -44,13 +45,19 @@ _FAR = 512  # elements between lanes, from which each is on a page of its own
 
 class Loop(NamedTuple):
     dimension: int
-    extent: int
-    strides: tuple[int, ...]
+    extent: Any
+    strides: tuple[Any, ...]
     """For each operand, in elements."""
     lanes: int = 1
     unrolled: bool = False
     rest: int = 0
-    """The lanes of one last vector, for the points that whole vectors leave."""
+    """The lanes of one last vector, for the points that whole vectors leave. If the extent is
+    dynamic, a plain loop takes those."""
+
+
+def vector_part(loop: Loop) -> Any:
+    """How many of its points fill whole vectors."""
+    return loop.extent - (loop.rest if type(loop.extent) is int else loop.extent % loop.lanes)
 
 
 def weight(generic: Generic) -> int:
@@ -72,8 +79,9 @@ def combiner(generic: Generic, output: int) -> Operation | None:
     return op if old in op.operands and old.has_one_use() and new.has_one_use() else None
 
 
-def stride(operand: Operand, dimension: int) -> int:
-    strides = row_major(shape_of(operand.array))
+def stride(generic: Generic, operand: Operand, dimension: int) -> Any:
+    sizes = zip(operand.access, shape_of(operand.array.type), strict=True)
+    strides = row_major(tuple(n if d is None else generic.domain[d] for d, n in sizes))
     return sum(s for s, d in zip(strides, operand.access, strict=True) if d == dimension)
 
 
@@ -89,7 +97,7 @@ def _loops(generic: Generic) -> list[Loop]:
         if extent == 1:
             continue
         strides = tuple(
-            stride(o, dimension) * u for o, u in zip(generic.operands, used, strict=True)
+            stride(generic, o, dimension) * u for o, u in zip(generic.operands, used, strict=True)
         )
         if (
             loops
@@ -169,8 +177,8 @@ def _vector_cost(generic: Generic, loop: Loop, lanes: int) -> float:
         return math.inf
     gathers = sum(s not in (0, 1, -1) for s in (*loop.strides, *inner.values()))
     scatters = sum(s > 1 for s in output_strides)
-    folds = output_strides.count(0) * 8 / loop.extent
-    return weight(generic) / min(lanes, loop.extent) + gathers + scatters + folds
+    folds = output_strides.count(0) * 8 / guess(loop.extent)
+    return weight(generic) / min(lanes, guess(loop.extent)) + gathers + scatters + folds
 
 
 def _vectorised(generic: Generic, loops: list[Loop], vector_bytes: int) -> list[Loop]:
@@ -187,8 +195,9 @@ def _vectorised(generic: Generic, loops: list[Loop], vector_bytes: int) -> list[
 
     if weight(generic) < _LIGHT:  # a sum needs more registers, to hide the latency of its adds
         lanes *= max(1, (128 if any(map(is_summed, loops)) else 64) // vector_bytes)
-    lanes = min(lanes, chosen.extent)
-    rest = chosen.extent % lanes
+    is_known = type(chosen.extent) is int
+    lanes = min(lanes, chosen.extent) if is_known else lanes
+    rest = chosen.extent % lanes if is_known else 0
     # A lone last element would get the C library's `exp`, and might differ from its equals.
     if rest == 1 and all(chosen.strides[len(generic.inputs) :]):
         rest += lanes

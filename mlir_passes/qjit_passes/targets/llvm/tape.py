@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.dialects.quantum import REGISTER
-from qjit_passes.ir.types import bytes_of, is_buffer
+from qjit_passes.ir.types import is_buffer
 from qjit_passes.ops import Tape
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.emitter import Emitter, rule
 from qjit_passes.targets.llvm.flow import rarely
 from qjit_passes.targets.llvm.quantum import function_of
-from qjit_passes.targets.llvm.terms import Term, Value
+from qjit_passes.targets.llvm.terms import Term, Value, parts, with_sizes
 
 _BASE, _TOP, _CAPACITY = range(3)  # the first fields of the runtime's tape
 
@@ -21,7 +21,7 @@ def _layout(values: Sequence[SSAValue]) -> tuple[list[int], int]:
     offsets, size = [], 0
     for value in values:
         offsets.append(size)
-        size += 16 if value.type.name == "complex" else 8
+        size += access.record_bytes(value.type)
     return offsets, size
 
 
@@ -77,7 +77,8 @@ def _rewind(e: Emitter, op: Operation) -> None:
 @rule(Tape.COPY)
 def _copy(e: Emitter, op: Operation) -> Term:
     tape, buffer = op.operands
-    return e.call("qjit_tape_copy", "ptr", tape, buffer, bytes_of(buffer))
+    copy = e.call("qjit_tape_copy", "ptr", tape, buffer, e.bytes(buffer))
+    return with_sizes(copy, parts(e[buffer])[1:])
 
 
 @rule(Tape.KEEP)

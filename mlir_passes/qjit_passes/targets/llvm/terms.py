@@ -12,10 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qjit_passes.ir.sizes import Size
+from qjit_passes.ops import Arith
 from qjit_passes.targets.llvm.code import Code
 
 FLOATS = {"float": "f32", "double": "f64"}
 BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+
+
+_NODES: dict[str, Any] = {
+    Arith.MAXSI: lambda x, y: x.intrinsic("smax", y),
+    Arith.MINSI: lambda x, y: x.intrinsic("smin", y),
+    Arith.DIVSI: lambda x, y: x.binary("sdiv", y),
+    Arith.REMSI: lambda x, y: x.binary("srem", y),
+}
 
 
 def vector_type(type: str, lanes: int) -> str:
@@ -23,6 +33,12 @@ def vector_type(type: str, lanes: int) -> str:
 
 
 def literal(code: Code, type: str, number: Any) -> Term:
+    if isinstance(number, Size):  # whose atoms are terms
+        return number.evaluate(
+            lambda x: x, lambda name, x, y: _NODES[name](literal(code, type, x), y)
+        )
+    if isinstance(number, Term):
+        return number
     if type not in FLOATS:
         return Term(code, type, str(int(number)))
     if type == "float":
@@ -60,6 +76,11 @@ class Term:
     def first(self) -> Term:
         """The first lane of a ramp, or a scalar itself."""
         return Term(self.code, self.type, self.text)
+
+    @property
+    def address(self) -> Term:
+        """Of a buffer, without its sizes."""
+        return self
 
     def ramp(self, lanes: int, step: int) -> Term:
         return Term(self.code, self.type, self.text, lanes, step) if step and lanes > 1 else self
@@ -114,8 +135,8 @@ class Term:
 
     def select(self, then: Any, otherwise: Any) -> Any:
         """`then if self else otherwise`, for terms or pairs; one may be a Python number."""
-        if isinstance(then, Pair):
-            return Pair(*map(self.select, then, otherwise))
+        if isinstance(then, Pair | Sized):
+            return regroup(map(self.select, parts(then), parts(otherwise)), [then])[0]
         typed = then if isinstance(then, Term) else otherwise
         choices = typed.like(then), typed.like(otherwise)
         lanes = max(self.lanes, choices[0].lanes, choices[1].lanes)
@@ -225,15 +246,45 @@ class Pair(NamedTuple):
     im: Term
 
 
+class Sized(Term):
+    """A buffer with dynamic sizes. It serves as its address."""
+
+    __slots__ = ("sizes",)
+
+    def __init__(self, address: Term, sizes: Iterable[Term]) -> None:
+        super().__init__(address.code, "ptr", address.text)
+        self.sizes = list(sizes)
+
+    @property
+    def address(self) -> Term:
+        return Term(self.code, "ptr", self.text)
+
+
+def with_sizes(address: Term, sizes: Sequence[Term]) -> Term:
+    return Sized(address, sizes) if sizes else address.address
+
+
 Value = Term | Pair
+
+
+def _parts(value: Value) -> Sequence[Term]:
+    if isinstance(value, Sized):
+        return value.address, *value.sizes
+    return value if isinstance(value, Pair) else (value,)
 
 
 def parts(*values: Value) -> list[Term]:
     """The terms of which values are made."""
-    return [term for value in values for term in (value if isinstance(value, Pair) else (value,))]
+    return [term for value in values for term in _parts(value)]
 
 
 def regroup(terms: Iterable[Term], models: Iterable[Value]) -> list[Value]:
     """The inverse of `parts`."""
     rest = iter(terms)
-    return [Pair(next(rest), next(rest)) if isinstance(m, Pair) else next(rest) for m in models]
+
+    def like(model: Value) -> Value:
+        if isinstance(model, Sized):
+            return Sized(next(rest), [next(rest) for _ in model.sizes])
+        return Pair(next(rest), next(rest)) if isinstance(model, Pair) else next(rest)
+
+    return [*map(like, models)]
