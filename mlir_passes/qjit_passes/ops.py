@@ -163,6 +163,7 @@ class Quantum:
     SAMPLE = "quantum.sample"
     SAMPLED = "quantum.sampled"
     TRACE = "quantum.trace"
+    WIDTH = "quantum.width"
     MEASURE = "quantum.measure"
     PAULI_MEASURE = "quantum.pauli_measure"
     PREPARE = "quantum.prepare"

@@ -26,7 +26,7 @@ from qjit_frontend.tracing.attempts import trace_program
 from qjit_frontend.tracing.functions import Function, Traced
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.specialisation import with_other_methods
-from qjit_passes.ops import Quantum
+from qjit_passes.dialects.quantum import is_distributed
 from qjit_passes.pipeline import Lowered
 from qjit_runtime.program import Program
 
@@ -88,8 +88,7 @@ class Executable:
         self._flags = Flags(*flags())
         self._has_effects = bool(self.function.jaxpr.effects or self.callbacks)
         self.communicates = "mpi4py.MPI" in sys.modules and any(
-            op.name.startswith("mpi.") or (op.name == Quantum.ALLOC and op.operands)
-            for op in captured.module.walk()
+            op.name.startswith("mpi.") or is_distributed(op) for op in captured.module.walk()
         )
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from pennylane.resource import CircuitSpecs
 from qjit.compiled import QJIT
 from qjit.inspection.tallies import resources_of
 from qjit.inspection.watching import Outlined, outline_of, runs_of
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.quantum.inspection.outline import Outline
 from qjit_frontend.quantum.qnode.levels import BEFORE_PASSES, level_names, marked_levels
 from qjit_frontend.tracing.source import refusal

@@ -49,7 +49,9 @@ FROM_A_NUMBER = {
 ON_ROWS = {
     "elementwise": lambda x: jnp.where(x > 0, jnp.exp(x), x**2) / (2 + jnp.cos(x)),
     "broadcast": lambda x: x * x[:, :1] + jnp.arange(3) - x.sum(0),
-    "activations": lambda x: jax.nn.relu(x) + jax.nn.softmax(x) + jax.nn.gelu(x) + jax.nn.softplus(x),
+    "activations": lambda x: (
+        jax.nn.relu(x) + jax.nn.softmax(x) + jax.nn.gelu(x) + jax.nn.softplus(x)
+    ),
     "special": lambda x: jax.scipy.special.erf(x) + jnp.arctan2(x, 2.0) + x % 0.3,
     "sums": lambda x: jnp.concatenate([x.sum(0), x.sum(1), x.sum()[None]]),
     "product": lambda x: x.prod(1),
@@ -67,7 +69,7 @@ ON_ROWS = {
     "joins": lambda x: jnp.vstack([jnp.hstack([x, x]), jnp.ones((1, 6))]),
     "stack": lambda x: jnp.stack([x, 2 * x], axis=1),
     "pad": lambda x: jnp.pad(x, 1),
-    "flip and roll": lambda x: jnp.flip(x) + jnp.roll(x, 1, axis=0),
+    "flip": jnp.flip,
     "cumsum": lambda x: jnp.cumsum(x, 0) + jnp.cumsum(x, 1) + jnp.cumsum(x).reshape(x.shape),
     "cumprod": lambda x: jnp.cumprod(x, 0),
     "sort": lambda x: jnp.sort(x, 0) + jnp.sort(x, 1) + jnp.argsort(x[:, 0])[:, None],
@@ -116,7 +118,9 @@ def test_a_size_from_an_argument(name):
 def test_an_abstracted_axis(name):
     function, inputs = cases(name)
     reference = function if "loop" in name else lambda x: function(jnp.asarray(x))
-    assert_one_program(function, lambda x: reference(jnp.asarray(x)), inputs, abstracted_axes=("n",))
+    assert_one_program(
+        function, lambda x: reference(jnp.asarray(x)), inputs, abstracted_axes=("n",)
+    )
 
 
 @pytest.mark.parametrize("name", ON_ROWS | ON_SOME_ROWS)

@@ -10,7 +10,7 @@ import jax.export
 from jax.extend.core import Primitive
 from jax.interpreters import partial_eval
 
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 
 SCOPE = jax.export.SymbolicScope()
 """That of our dimensions. Those of a user's own `jax.export` are left alone."""
@@ -56,4 +56,7 @@ def wrap_slicing(convert: Callable[[slice, Any], slice]) -> None:
 
 def keep_always(primitive: Primitive) -> None:
     """JAX drops an equation without results when it differentiates a loop or a jitted function."""
-    partial_eval.dce_rules[primitive] = lambda _, equation: ([True] * len(equation.invars), equation)
+    partial_eval.dce_rules[primitive] = lambda _, equation: (
+        [True] * len(equation.invars),
+        equation,
+    )

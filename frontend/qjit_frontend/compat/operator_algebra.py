@@ -14,7 +14,7 @@ from jax.core import Tracer
 from pennylane.ops import Prod, Sum
 from pennylane.pauli import PauliWord
 
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.tracing.attempts import need_value
 from qjit_frontend.tracing.state import is_capturing
 

@@ -12,7 +12,7 @@ from functools import wraps
 from inspect import getclosurevars, signature
 from numbers import Integral
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.extend.core
@@ -23,6 +23,8 @@ from pennylane.measurements import Shots
 from pennylane.queuing import AnnotatedQueue, QueuingManager
 from pennylane.workflow.qnode import _to_qfunc_output_type
 
+from qjit_frontend.compat.patching import wrap_in_place
+from qjit_frontend.tracing.attempts import need_value
 from qjit_frontend.tracing.blame import blame
 from qjit_frontend.tracing.snapshot import excused_draws
 from qjit_frontend.tracing.source import refusal
@@ -148,16 +150,27 @@ def construct_operators_from_tracers() -> None:
     ABCCaptureMeta.__call__ = construct
 
 
-def wrap_in_place(function: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """For a function that may have been imported by name already."""
+_MAY_BE_COUNTED = {"default.qubit", "default.mixed", "lightning.qubit", "qjit.qubit"}
+"""The devices that do nothing with their wires when they are made."""
 
-    def forward(*args: Any, _target: Any, **kwargs: Any) -> Any:
-        return _target(*args, **kwargs)
 
-    plain = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
-    plain.__annotations__, plain.__kwdefaults__ = function.__annotations__, function.__kwdefaults__
-    function.__defaults__, function.__kwdefaults__ = None, {"_target": wrap(plain)}
-    function.__code__, function.__wrapped__ = forward.__code__, plain
+def _need_count(count: Any) -> NoReturn:
+    need_value(
+        [count], "The number of the device's wires is needed when compiling", "make it static"
+    )
+
+
+class CountedWires(qml.wires.Wires):
+    """Those of a device that was given a traced number. To look at them is to need its value."""
+
+    def __init__(self, number: Any) -> None:
+        if number.shape or number.dtype.kind not in "iu":
+            raise refusal("A traced value for a device's wires must be one integer", TypeError)
+        self.number, self._hash = number, None
+
+    @property
+    def _labels(self) -> tuple[Any, ...]:
+        _need_count(self.number)
 
 
 def watch_new_devices() -> None:
@@ -169,10 +182,18 @@ def watch_new_devices() -> None:
         def make(*args: Any, **kwargs: Any) -> Any:
             if not is_capturing():
                 return plain(*args, **kwargs)
+            count = kwargs.get("wires", args[1] if len(args) > 1 else None)
+            if is_counted := isinstance(count, jax.core.Tracer):
+                if isinstance(args[0] if args else "", str) and not {*args[:1]} & _MAY_BE_COUNTED:
+                    _need_count(count)
+                args, kwargs = args[:1], {k: x for k, x in kwargs.items() if k != "wires"}
             with excused_draws():
                 made = plain(*args, **kwargs)
+            device = args[0] if made is None else made
+            if is_counted:
+                device._wires = CountedWires(count)
             if isinstance(kwargs.get("seed"), Integral | jax.Array):
-                device, seeded = made or args[0], capture_cache().setdefault(was_seeded_here, {})
+                seeded = capture_cache().setdefault(was_seeded_here, {})
                 seeded[id(device)] = device, jax.extend.core.find_top_trace(())
             return made
 

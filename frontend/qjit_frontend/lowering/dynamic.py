@@ -44,6 +44,12 @@ def _use_size(scope: Scope, equation: Equation, size: SSAValue) -> Values:
     return []
 
 
+@rule("require")
+def _required(scope: Scope, equation: Equation, condition: SSAValue) -> Values:
+    _require(scope, Scalar(scope.b, condition), equation.params["message"], of_value=True)
+    return []
+
+
 @rule("dim_as_value")
 def _dim_as_value(scope: Scope, equation: Equation) -> SSAValue:
     return scope.b.constant(scope.size(equation.params["dim"]), I64)
@@ -112,7 +118,7 @@ AGREEMENTS: dict[str, Callable[[Equation], Pairs]] = {
             *("slice", "rev", "split", "unstack", "pad", "copy", "device_put", "name"),
             *("dynamic_slice", "dynamic_update_slice", "gather", "scatter", *_UPDATES),
             *("optimization_barrier", "stage", "debug_print", "debug_callback", "callback"),
-            *("pure_callback", "io_callback", "instruction"),
+            *("pure_callback", "io_callback", "instruction", "state", "sampled"),
         ],
         _nothing,
     ),

@@ -48,9 +48,9 @@ def outline_batch(scope: Scope, scan: JaxprEqn) -> FuncOp | None:
 
 def _stays_in_order(op: Operation, is_differentiated: bool) -> bool:
     if op.name == Quantum.ALLOC:
-        is_distributed = bool(op.operands)
+        # One with an operand is split over ranks, or may be of any width.
         bits = attribute(op, "qubits") * _BITS_FOR_A_QUBIT[attribute(op, "backend", "statevector")]
-        return is_distributed or bits > _MOST_QUBITS
+        return bool(op.operands) or bits > _MOST_QUBITS
     if op.name == Runtime.CALLBACK:
         return True
     if op.name == Runtime.ASSERT or not effects_of(op).observable:

@@ -75,7 +75,22 @@ def _reduce(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue:
 
 
 rule("reduce_sum", "reduce_and", "reduce_or", "reduce_xor")(_reduce)
-rule("reduce_prod")(rules_from_jax(_reduce))
+
+
+@rule("reduce_prod")
+def _product(scope: Scope, equation: Equation, array: SSAValue) -> SSAValue | Values:
+    """JAX's derivative halves the array again and again, for which it needs its size."""
+    if not scope.order or is_static(shape_of(array)):
+        return rules_from_jax(_reduce)(scope, equation, array)
+
+    def by_running_products(x: Any) -> Any:
+        for axis in sorted(equation.params["axes"], reverse=True):
+            padding = [(int(k == axis), 0, 0) for k in range(x.ndim)]
+            running = jax.lax.cumprod(jax.lax.pad(x, x.dtype.type(1), padding), axis)
+            x = jax.lax.dynamic_index_in_dim(running, x.shape[axis], axis, keepdims=False)
+        return x
+
+    return scope.inline(by_running_products, [equation.invars[0].aval], [array])
 
 
 @rule("reduce_max", "reduce_min")

@@ -123,6 +123,14 @@ class Target(NamedTuple):
 TARGET: ContextVar[Target] = ContextVar("target", default=Target())  # noqa: B039
 
 
+class Width(NamedTuple):
+    """That of a register whose wires are 0, 1, ... up to a number known only at run time."""
+
+    qubits: Any
+    outcomes: Any = None
+    """Two to that power, if a measurement is of all the wires. Both are dimensions."""
+
+
 @dataclass(frozen=True)
 class Settings:
     labels: tuple[Hashable, ...]
@@ -151,6 +159,8 @@ class Settings:
     method_name: str | None = None
     is_outlined: bool = False
     """Whether it will be counted or exported instead of run."""
+    width: Width | None = None
+    """With one, `labels` has only the wires that are named by constants."""
 
 
 @held_weakly

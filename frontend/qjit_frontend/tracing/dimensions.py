@@ -48,6 +48,8 @@ _CHECKERS = {
     "matmul",
     "stack",
 }
+_NEED_ONE = {"_gather", "_dynamic_slice", "_reduction"}
+"""Those that ask whether an axis is empty, for the same reason."""
 _GO_BETWEENS = {"definitely_equal", "definitely_equal_shape", "definitely_equal_one_of_dim"}
 _ANSWERERS = {"array_equal", "array_equiv"}
 """Those whose result is the comparison."""
@@ -170,6 +172,12 @@ def _is_foreign(caller: FrameType) -> bool:
     return is_capturing() and not (file.startswith((_JAX, "<string>")) or is_ours)
 
 
+def _is_users(caller: FrameType) -> bool:
+    """A file such as `<string>` holds the methods that `dataclasses` writes for JAX."""
+    file = caller.f_code.co_filename
+    return is_capturing() and is_user_file(file) and file != "<string>"
+
+
 def _function_of(caller: Any) -> str:
     while caller.f_code.co_name in _GO_BETWEENS or caller.f_code.co_name.startswith("<"):
         if caller.f_back is None:
@@ -217,13 +225,16 @@ def _differs(plain: Callable[..., Any], caller: FrameType, size: Any, other: Any
 
 
 def _ordered(name: str, plain: Callable[..., Any], caller: FrameType, size: Any, other: Any) -> Any:
+    is_checker = caller.f_code.co_filename.startswith(_JAX) and _function_of(caller) in _NEED_ONE
+    if is_checker and (name, other) in (("ge", 1), ("gt", 0), ("lt", 1), ("le", 0)):
+        return name in ("ge", "gt")
     if not _is_foreign(caller):
         return plain(size, other)
     return getattr(operator, name)(as_value(size), as_value(other))
 
 
 def _hash(plain: Callable[..., Any], caller: FrameType, size: Any) -> int:
-    if is_user_file(caller.f_code.co_filename) and is_capturing():
+    if _is_users(caller):
         need_number(size, "A size is used as a key")
     return hash(_far_value(str(size)))
 
@@ -235,7 +246,7 @@ def _truth(plain: Callable[..., Any], caller: FrameType, size: Any) -> bool:
 
 
 def _text(plain: Callable[..., Any], caller: FrameType, size: Any, *rest: Any) -> str:
-    if is_user_file(caller.f_code.co_filename) and is_capturing():
+    if _is_users(caller):
         release(names_in(size), "a size is made into text")
     return plain(size, *rest)
 

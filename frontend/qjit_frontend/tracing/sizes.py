@@ -20,7 +20,7 @@ from qjit_frontend.compat.jax import (
     trace_of,
     variable_of,
 )
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.tracing.attempts import holder_of, holders
 from qjit_frontend.tracing.dimensions import (
     ON_INTEGERS,
@@ -56,6 +56,14 @@ name_size_p = _without_results("name_size")
 use_size_p = _without_results("use_size")
 """Raises if the operand is negative, unless it `may_be_negative`. The size that was made of it is
 right only if the arguments at the positions `trusts` are not negative."""
+
+require_p = _without_results("require")
+"""Raises a `ValueError` with the `message` unless the operand is true."""
+
+
+def require(condition: Any, message: str) -> None:
+    require_p.bind(condition, message=message)
+
 
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
 _DEEPEST = 12

@@ -27,7 +27,7 @@ from qjit_passes.ops import Quantum
 
 _WITHOUT_DERIVATIVES = (*SCOPES, Quantum.MEASURE, Quantum.SPLIT, Quantum.NEXT)
 _SAMPLES = (Quantum.SAMPLE, Quantum.SAMPLED)
-_CONSTANTS = (Quantum.WEIGHT, Quantum.UNIFORM, Quantum.TRACE)
+_CONSTANTS = (Quantum.WEIGHT, Quantum.UNIFORM, Quantum.TRACE, Quantum.WIDTH)
 
 
 def _parameters(op: Operation) -> Sequence[SSAValue]:

@@ -12,7 +12,7 @@ from xdsl.irdl import irdl_attr_definition
 from qjit_passes.dialects.define import TYPES, define, shaped
 from qjit_passes.ir.attributes import attribute, constant_value
 from qjit_passes.ir.effects import ALL, COMPUTES, Effects
-from qjit_passes.ir.types import Handle, is_inexact, shape_of, size_of
+from qjit_passes.ir.types import Handle, is_dynamic, is_inexact, shape_of, size_of
 from qjit_passes.ops import MemRef, Quantum
 from qjit_runtime.backends.interface import (
     BACKENDS,
@@ -43,6 +43,11 @@ _DRAWS = Effects(reads=ALL, writes=[0], allocates=ALL, observable=True)
 def is_read(op: Operation) -> bool:
     """Whether anything uses an op's results, other than to free them."""
     return any(use.operation.name != MemRef.DEALLOC for r in op.results for use in r.uses)
+
+
+def is_distributed(op: Operation) -> bool:
+    """Whether an op makes a register that is split over ranks."""
+    return op.name == Quantum.ALLOC and bool(op.operands) and not attribute(op, "sized", False)
 
 
 def _estimates(op: Operation) -> Effects:
@@ -133,8 +138,9 @@ def _check_state(op: Operation) -> str | None:
 
 define(
     Quantum.ALLOC,
-    "(communicator: i64?) -> register",
-    """All qubits in state 0, split over the communicator's ranks. `method`, `step`, `order` and
+    "(communicator_or_qubits: i64?) -> register",
+    """All qubits in state 0, split over the communicator's ranks. If it is `sized`, the operand is
+    instead the number of qubits, which is at least `qubits`. `method`, `step`, `order` and
     `recorded` are for derivatives, and `passes` names the circuit passes to run on its gates, each
     with its options in braces. Those may name attributes that hold rules of decomposition. It is
     `pauli_based` once the passes have left only Pauli rotations and measurements. The
@@ -145,6 +151,7 @@ define(
     COMPUTES,
     {"qubits": int},
     {
+        "sized": bool,
         "method": METHODS,
         "step": float,
         "order": int,
@@ -241,7 +248,9 @@ define(
     "(register, wires: i64[], shots: i64) -> f64[]+",
     "The probability of each outcome.",
     _estimates,
-    check=lambda op: shaped(op.results, 2 ** size_of(op.operands[1])),
+    check=lambda op: (
+        None if is_dynamic(op.operands[1]) else shaped(op.results, 2 ** size_of(op.operands[1]))
+    ),
 )
 define(
     Quantum.DENSITY_MATRIX,
@@ -250,12 +259,19 @@ define(
     _UPDATES,
     check=lambda op: shaped(op.results, *[2 ** size_of(op.operands[1])] * 2),
 )
-define(Quantum.STATE, "(register) -> c128[]+", "The amplitudes.", _UPDATES, check=_check_state)
+define(
+    Quantum.STATE,
+    "(register, qubits: i64?) -> c128[]+",
+    "The amplitudes. That of a `sized` register is given its number of qubits.",
+    _UPDATES,
+    check=_check_state,
+)
 define(
     Quantum.SAMPLE,
-    "(register, wires: i64[], shots: i64) -> i64[]",
-    """Outcomes, of which only the first `shots` are defined. They are an error in what is
-    differentiated, unless marked `constant`. On over 62 wires each is a row of words.""",
+    "(register, wires: i64[], shots: i64, length: i64?) -> i64[]",
+    """Outcomes, of which only the first `shots` are defined. A dynamic result needs its `length`.
+    They are an error in what is differentiated, unless marked `constant`. On over 62 wires each
+    is a row of words.""",
     _DRAWS,
     allows={"constant": bool},
 )
@@ -266,6 +282,7 @@ define(
     Effects(reads=ALL, observable=True),
 )
 define(Quantum.TRACE, "(register) -> i64", "The address of its `Trace` so far.", _DRAWS)
+define(Quantum.WIDTH, "(register) -> i64", "One more than the highest wire of a trace.", _UPDATES)
 
 # Mid-circuit measurement.
 define(

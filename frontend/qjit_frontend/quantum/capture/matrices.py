@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import pennylane as qml
 
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.derivatives.primitive import whole_p
 from qjit_frontend.quantum.tracer_substitution import tracers_in
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE

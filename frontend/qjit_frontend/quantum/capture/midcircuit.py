@@ -13,7 +13,7 @@ from pennylane.exceptions import QuantumFunctionError
 from pennylane.ops import MeasurementValue, MidMeasure
 
 from qjit_frontend.compat.jax import StagedTracer, operands_of
-from qjit_frontend.compat.pennylane import wrap_in_place
+from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.capture.recorder import ONE_TRAJECTORY, active_recorder, is_staging
 from qjit_frontend.tracing.attempts import try_for_value

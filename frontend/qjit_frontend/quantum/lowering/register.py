@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from qjit_frontend.quantum.primitives import Settings, Start
 from qjit_frontend.quantum.tracer_substitution import Frozen
 from qjit_frontend.tracing.source import refusal
+from qjit_frontend.tracing.specialisation import respecialise
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ir.builder import Values
 
@@ -42,12 +43,18 @@ class Circuit:
         self.scopes: list[OpenScope] = []
         """Kept only if there is a `transform`."""
 
+    def _need_fixed_width(self, what: str) -> None:
+        if self.settings.width is not None:
+            reason = f"{what} adds wires to the device's, so it needs their number"
+            respecialise(reason, has_static_sizes=True)
+
     def position(self, label: Any, what: str, line: Line | None) -> int:
         found = self._positions.get(label)
         if found is not None:
             return found
         if isinstance(label, DynamicWire):
             raise refusal(f"{what} acts on a wire that is not allocated", WireError, line)
+        self._need_fixed_width(what)
         wires = self.settings.device_wires
         if wires is not None and label not in wires:
             message = f"{what} acts on wire {label!r}, but the device has only the wires {[*wires]}"
@@ -58,6 +65,7 @@ class Circuit:
 
     def allocate(self, wires: Sequence[Hashable], restored: bool, is_repeated: bool) -> None:
         """Code that is repeated must not spoil a spare qubit, which earlier code would reuse."""
+        self._need_fixed_width("allocate")
         spare = self._spare if restored or not is_repeated else []
         for wire in wires:
             self._positions[wire] = spare.pop() if spare else self.qubits

@@ -71,10 +71,12 @@ def _on_fresh_register(
     settings: Settings = equation.params["settings"]
     function = equation.params["function"]
     comm, values = values[len(function.inputs) :], values[: len(function.inputs)]
+    width = [scope.b.constant(scope.size(settings.width.qubits), I64)] if settings.width else []
     alloc = scope.b.op(
         Quantum.ALLOC,
-        comm,
+        [*comm, *width],
         [REGISTER],
+        sized=bool(width) or None,
         method=settings.method,
         step=FloatAttr(settings.step, F64) if settings.method == "finite-diff" else None,
         backend=settings.backend,
@@ -351,6 +353,9 @@ def _check(scope: Scope, equation: JaxprEqn, condition: SSAValue) -> Values:
 def _state(scope: Scope, equation: JaxprEqn) -> SSAValue | Values:
     """The amplitudes of the visible wires, with any others in state 0."""
     (aval,) = equation.params["results"]
+    if width := current_circuit().settings.width:
+        qubits = scope.b.constant(scope.size(width.qubits), I64)
+        return scope.b.value(Quantum.STATE, [_register(scope), qubits], type_of(aval))
     full = ShapedArray((2 ** current_circuit().qubits,), aval.dtype)
     state = scope.b.value(Quantum.STATE, [_register(scope)], type_of(full))
     if full.shape == aval.shape:

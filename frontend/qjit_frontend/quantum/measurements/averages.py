@@ -73,8 +73,8 @@ class Moments:
         self._values: Any = None
         self._state: Any = None
         target = settings.target
-        self._has_amplitudes = (
-            target.method in (Method.STATE_VECTOR, Method.TRAJECTORIES) and not target.has_cones
+        self._has_amplitudes = target.method in (Method.STATE_VECTOR, Method.TRAJECTORIES) and not (
+            target.has_cones or settings.width
         )
 
     def take(self, requests: Sequence[Request]) -> list[Any]:
@@ -90,6 +90,13 @@ class Moments:
         kind, line, observable = request.kind, request.line, request.observable
         if request.value is not None:
             return statistic(kind, request.value) * self.norm
+        if (width := self.settings.width) and request.is_of_all_wires:
+            is_state = kind == "state"
+            return (
+                readout.all_amplitudes(width)
+                if is_state
+                else readout.all_probs(width, self.shots, line)
+            )
         if kind == "state" and tuple(request.wires) == self.settings.labels:
             return self._amplitudes(line)
         if kind == "state":

@@ -13,8 +13,18 @@ from pennylane.queuing import QueuingManager
 
 from qjit_frontend.quantum import primitives
 from qjit_frontend.quantum.operators.observables import Word
-from qjit_frontend.quantum.primitives import End, Entry, Start, as_array, instruction, positions
+from qjit_frontend.quantum.primitives import (
+    End,
+    Entry,
+    Start,
+    Width,
+    as_array,
+    instruction,
+    positions,
+)
 from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.dimensions import as_value, is_dynamic
+from qjit_frontend.tracing.sizes import as_size
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.attributes import Line
 from qjit_passes.ops import Quantum
@@ -83,6 +93,21 @@ def probs(wires: Sequence[Any], shots: Any, line: Line | None) -> Any:
     )
 
 
+def _all_wires(width: Width, is_reversed: bool = False) -> Any:
+    wires = jnp.arange(width.qubits)
+    return as_value(width.qubits) - 1 - wires if is_reversed else wires
+
+
+def all_probs(width: Width, shots: Any, line: Line | None, is_reversed: bool = False) -> Any:
+    """If it `is_reversed`, wire k is bit k of an outcome, whatever the width."""
+    wires, result = _all_wires(width, is_reversed), ShapedArray((width.outcomes,), np.float64)
+    return instruction(Quantum.PROBS, wires, shots, result=result, line=line)
+
+
+def all_amplitudes(width: Width) -> Any:
+    return primitives.state_p.bind(results=(ShapedArray((width.outcomes,), np.complex128),))[0]
+
+
 def density_matrix(wires: Sequence[Any], line: Line | None) -> Any:
     size_of_result(2 * len(wires), "density_matrix", line)
     result = ShapedArray((2 ** len(wires),) * 2, np.complex128)
@@ -96,12 +121,20 @@ def state(qubits: int, line: Line | None) -> Any:
 
 
 def sample(
-    wires: Sequence[Any], shots: Any, most: int, line: Line | None, **attributes: Any
+    wires: Sequence[Any] | Width, shots: Any, most: Any, line: Line | None, **attributes: Any
 ) -> Any:
-    """`most` outcomes, of which the first `shots` are defined. A wide one is a row of words."""
+    """`most` outcomes, of which the first `shots` are defined. A wide one is a row of words.
+
+    For a `Width`, wire k is bit k.
+    """
     row = (-(-len(wires) // WIRES_IN_A_WORD),) if len(wires) > WIRES_IN_A_WORD else ()
-    result, places = ShapedArray((most, *row), np.int64), positions(wires, "sample", line)
-    return instruction(Quantum.SAMPLE, places, shots, result=result, line=line, **attributes)
+    result = ShapedArray((as_size(most), *row), np.int64)
+    is_all = isinstance(wires, Width)
+    places = _all_wires(wires, True) if is_all else positions(wires, "sample", line)  # type: ignore[arg-type]
+    length = [as_value(result.shape[0])] if is_dynamic(result) else []
+    return instruction(
+        Quantum.SAMPLE, places, shots, *length, result=result, line=line, **attributes
+    )
 
 
 def bits_of(outcomes: Any, shifts: Sequence[int], is_wide: bool) -> Any:

@@ -57,6 +57,11 @@ class Request:
     def is_of_wires(self) -> bool:
         return self.observable is None and self.value is None
 
+    @property
+    def is_of_all_wires(self) -> bool:
+        """Planning gives it their labels, unless their number is known only at run time."""
+        return self.is_of_wires and not self.wires
+
 
 def _outcomes(values: Any, value_of: Callable[[Any], Any]) -> Any:
     if isinstance(values, list):

@@ -22,8 +22,9 @@ from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.measurements.shadows import SHADOWS
 from qjit_frontend.quantum.operators.coincidence import with_comparable_wires
 from qjit_frontend.quantum.operators.observables import Word
-from qjit_frontend.quantum.primitives import check, sampled_p
+from qjit_frontend.quantum.primitives import Width, check, sampled_p
 from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.dimensions import as_value
 from qjit_passes.circuit.gates import to_z_basis
 from qjit_passes.ir.attributes import Line
 from qjit_runtime.backends.interface import NOT_FINITE
@@ -33,6 +34,7 @@ DISCARDED = np.iinfo(np.int32).min
 """Stands in a sample for a shot that postselection has discarded."""
 
 _WIDEST_SHARED_DISTRIBUTION = 14
+_LIKELY_SHOTS = 1024
 
 
 def _static(default: Any) -> Any:
@@ -54,11 +56,22 @@ class Draws:
     """The values that can occur, if they are known."""
     is_wide: bool = _static(False)
     """Whether an outcome is a row of words."""
+    width: Width | None = field(default=None, metadata={"static": True})
+    """For all the wires of such a register, in place of `shifts`."""
+
+    @property
+    def size(self) -> Any:
+        """How many values the form "index" has."""
+        return self.width.outcomes if self.width else 2 ** len(self.shifts)
 
     def read(self, outcome: Any) -> Any:
         """The value for one outcome, or for each of an array."""
         if self.form == "constant":
             return jnp.broadcast_to(self.table, jnp.shape(outcome) + jnp.shape(self.table))
+        if self.width:
+            shifts = jnp.arange(self.width.qubits)
+            bits = (outcome[..., None] >> shifts) & 1
+            return bits if self.form == "bits" else (bits << shifts[::-1]).sum(axis=-1)
         if self.is_wide and self.form == "parity":
             return self.table * (
                 1 - 2 * (readout.bits_of(outcome, self.shifts, True).sum(axis=-1) & 1)
@@ -90,7 +103,7 @@ class Tally:
     def counts(self, amounts: Any, line: Line | None) -> tuple[Any, Any]:
         check(jnp.isfinite(amounts.sum()), f"counts: {NOT_FINITE}", line)
         sampled_p.bind(amounts)
-        levels = jnp.arange(len(amounts)) if self.levels is None else np.array(self.levels)
+        levels = jnp.arange(amounts.shape[0]) if self.levels is None else np.array(self.levels)
         return jnp.asarray(levels, self.dtype), jnp.round(amounts).astype(int)
 
 
@@ -105,7 +118,7 @@ def _can_tally(request: Request, draws: Draws) -> bool:
 
 def _tally(draws: Draws, values: Any, chances: Any) -> Tally:
     if draws.levels is None:
-        return Tally(jnp.zeros(2 ** len(draws.shifts)).at[values].add(chances))
+        return Tally(jnp.zeros(draws.size).at[values].add(chances))
     shares = jnp.zeros(len(draws.levels)).at[_places(draws.levels, values)].add(chances)
     return Tally(shares, draws.levels, values.dtype)
 
@@ -116,6 +129,7 @@ class _Group:
     members: list[int]
     is_open: bool
     is_per_shot: bool
+    has_all_wires: bool
 
 
 def _letters(request: Request) -> Word | None:
@@ -131,23 +145,28 @@ def _letters(request: Request) -> Word | None:
 
 
 def _groups(requests: Sequence[Request]) -> list[_Group]:
+    """One of all the wires of a run-time `Width` starts its group, which then has only Z."""
     groups: list[_Group] = []
     kinds = (*PER_SHOT, "probs", "expval", "var")
     chosen = [i for i, r in enumerate(requests) if r.kind in kinds and r.value is None]
-    for i in sorted(chosen, key=lambda i: requests[i].kind not in PER_SHOT):
+    for i in sorted(
+        chosen, key=lambda i: (not requests[i].is_of_all_wires, requests[i].kind not in PER_SHOT)
+    ):
         letters, is_per_shot = _letters(requests[i]), requests[i].kind in PER_SHOT
         is_open = letters is not None and not tracers_in(requests[i].wires)
         for group in groups if is_open else ():
             assert letters is not None
             joined = letters | group.letters
             fits = group.is_per_shot or len(joined) <= _WIDEST_SHARED_DISTRIBUTION
+            fits = fits and (not group.has_all_wires or set(joined.values()) <= {"Z"})
             if group.is_open and fits and letters.items() <= joined.items():
                 group.letters |= letters
                 group.members.append(i)
+                group.is_per_shot |= is_per_shot
                 break
         else:
             basis = dict.fromkeys(requests[i].wires, "Z") if letters is None else dict(letters)
-            groups.append(_Group(basis, [i], is_open, is_per_shot))
+            groups.append(_Group(basis, [i], is_open, is_per_shot, requests[i].is_of_all_wires))
     return [group for group in groups if group.is_per_shot or len(group.members) > 1]
 
 
@@ -155,7 +174,9 @@ def _levels(values: Any) -> tuple[float, ...] | None:
     return None if isinstance(values, Tracer) else tuple(np.unique(np.round(values, 12)))
 
 
-def _reader(request: Request, wires: list[Any], eigenvalues: Any) -> Draws:
+def _reader(request: Request, wires: list[Any], eigenvalues: Any, width: Width | None) -> Draws:
+    if width and request.is_of_all_wires:
+        return Draws(None, None, "bits" if request.kind == "sample" else "index", width=width)
     shift_of = {wire: len(wires) - 1 - k for k, wire in enumerate(wires)}
     shifts = tuple(
         shift_of[wire] for wire in _letters(request) or request.wires if wire in shift_of
@@ -172,54 +193,68 @@ def _reader(request: Request, wires: list[Any], eigenvalues: Any) -> Draws:
     return Draws(None, None, "bits" if request.kind == "sample" else "index", shifts)
 
 
-def _measure_group(group: _Group, requests: Sequence[Request], shots: Any, most: int) -> list[Any]:
+def _has_more_outcomes(count: int, shots: Any) -> bool:
+    return count > (_LIKELY_SHOTS if isinstance(shots, Tracer) else shots)
+
+
+def _measure_group(
+    group: _Group, requests: Sequence[Request], moments: Moments, most: Any
+) -> list[Any]:
     members, wires = [requests[i] for i in group.members], list(group.letters)
-    first = members[0]
+    first, shots = members[0], moments.shots
+    if width := moments.settings.width if group.has_all_wires else None:
+        wires = [*moments.settings.labels[::-1]]  # the lowest bits of an outcome
     rotation, eigenvalues = to_z_basis(group.letters), None
     if _letters(first) is None:
         rotation, eigenvalues = readout.eigenbasis(
             with_comparable_wires(first.operator, first.line)
         )
-    readers = [_reader(request, wires, eigenvalues) for request in members]
+    readers = [_reader(request, wires, eigenvalues, width) for request in members]
     for request, reader in zip(members, readers, strict=True):
         if reader.form == "index":
             readout.size_of_result(len(reader.shifts), request.kind, request.line)
     pairs = zip(members, readers, strict=True)
     is_per_shot = group.is_per_shot and (
-        2 ** len(wires) > most
+        (width or _has_more_outcomes(2 ** len(wires), most))
         or not all(r.kind not in PER_SHOT or _can_tally(r, x) for r, x in pairs)
     )
     with readout.rotated(rotation, first.line):
         if is_per_shot:
-            outcomes = readout.sample(wires, shots, most, first.line)
+            outcomes = readout.sample(width or wires, shots, most, first.line)
             return [
                 replace(reader, outcomes=outcomes, is_wide=outcomes.ndim > 1) for reader in readers
             ]
-        chances = readout.probs(wires, shots, first.line)
+        chances = (
+            readout.all_probs(width, shots, first.line, is_reversed=True)
+            if width
+            else readout.probs(wires, shots, first.line)
+        )
 
-    moments: list[Any] = []
+    found: list[Any] = []
     for request, reader in zip(members, readers, strict=True):
-        values = reader.read(jnp.arange(len(chances)))
+        values = reader.read(jnp.arange(chances.shape[0]))
         if request.kind in ("probs", "counts"):
             tally = _tally(reader, values, chances)
-            moments.append(tally if request.kind == "counts" else tally.shares)
+            found.append(tally if request.kind == "counts" else tally.shares)
         else:
-            moments.append(weighted(request.kind, values, chances))
-    return moments
+            found.append(weighted(request.kind, values, chances))
+    return found
 
 
-def take_shots(requests: Sequence[Request], moments: Moments, most: int) -> list[Any]:
+def take_shots(requests: Sequence[Request], moments: Moments, most: Any) -> list[Any]:
     """For each request its `Draws`, or else its moment. No branch has more than `most` shots."""
     found: dict[int, Any] = {}
     for group in _groups(requests):
-        measured = _measure_group(group, requests, moments.shots, most)
+        measured = _measure_group(group, requests, moments, most)
         found.update(zip(group.members, measured, strict=True))
     for i, request in enumerate(requests):
         if request.kind in SHADOWS:
             found[i] = SHADOWS[request.kind](request, most)
         elif request.kind in PER_SHOT and request.value is not None:
             draws = of_outcomes(request)
-            is_short = _can_tally(request, draws) and len(draws.levels or ()) <= most
+            is_short = _can_tally(request, draws) and not _has_more_outcomes(
+                len(draws.levels or ()), most
+            )
             found[i] = _tally(draws, draws.table, moments.norm) if is_short else draws
     rest = [i for i in range(len(requests)) if i not in found]
     found.update(zip(rest, moments.take([requests[i] for i in rest]), strict=True))
@@ -240,7 +275,7 @@ def of_outcomes(request: Request) -> Draws:
 
 def _counts(draws: Draws, values: Any, is_kept: Any) -> tuple[Any, Any]:
     if draws.form == "index":
-        levels, places = jnp.arange(2 ** len(draws.shifts)), values
+        levels, places = jnp.arange(draws.size), values
     elif draws.levels is not None:
         levels = jnp.asarray(np.array(draws.levels), values.dtype)
         places = _places(draws.levels, values)
@@ -249,22 +284,22 @@ def _counts(draws: Draws, values: Any, is_kept: Any) -> tuple[Any, Any]:
         levels, places = jnp.unique(
             values, return_inverse=True, size=len(values), fill_value=unused
         )
-    return levels, jnp.zeros(len(levels), int).at[places].add(is_kept.astype(int))
+    return levels, jnp.zeros(levels.shape, int).at[places].add(is_kept.astype(int))
 
 
-def finish_shots(request: Request, draws: Draws, values: Any, kept: Any) -> Any:
-    """A request's result from its value on each shot, of which only the first `kept` count."""
-    is_kept = jnp.arange(len(values)) < kept
+def finish_shots(request: Request, draws: Draws, values: Any, kept: Any = None) -> Any:
+    """A request's result from its value on each shot. Only the first `kept` count, or else all."""
+    is_thinned = kept is not None
+    kept = kept if is_thinned else as_value(values.shape[0])
+    is_kept = jnp.arange(values.shape[0]) < kept
     if request.kind in ("sample", "value"):
         dtype = request.options.get("dtype")
-        if isinstance(kept, Tracer) and not AS_IN_PYTHON.get() and values.dtype != bool:
+        if is_thinned and not AS_IN_PYTHON.get() and values.dtype != bool:
             values = jnp.where(is_kept.reshape(-1, *[1] * (values.ndim - 1)), values, DISCARDED)
         elif request.options.get("is_comparison"):
             dtype = dtype or bool
         values = values.astype(dtype or values.dtype)
-        return (
-            KeptShots(values, kept) if isinstance(kept, Tracer) and AS_IN_PYTHON.get() else values
-        )
+        return KeptShots(values, kept) if is_thinned and AS_IN_PYTHON.get() else values
     if request.kind in ("counts", "probs"):
         levels, counts = _counts(draws, values, is_kept)
         return (levels, counts) if request.kind == "counts" else counts / kept

@@ -12,6 +12,7 @@ from qjit_frontend.quantum.measurements import readout
 from qjit_frontend.quantum.measurements.requests import Request
 from qjit_frontend.quantum.operators.observables import Observable
 from qjit_frontend.quantum.primitives import instruction
+from qjit_frontend.tracing.sizes import as_size
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.circuit.gates import Gate
 from qjit_passes.ops import Quantum
@@ -33,10 +34,10 @@ def _recipes(seed: int | None, shape: tuple[int, int]) -> Any:
     return lax.scan(draw, None, length=shape[0] * shape[1])[1].reshape(shape)
 
 
-def _snapshots(request: Request, shots: int, **attributes: Any) -> tuple[Any, Any]:
+def _snapshots(request: Request, shots: Any, **attributes: Any) -> tuple[Any, Any]:
     """Bits and recipes."""
     wires = request.wires
-    recipes = _recipes(request.options["seed"], (shots, len(wires)))
+    recipes = _recipes(request.options["seed"], (as_size(shots), len(wires)))
 
     def shot(angles: Any) -> Any:
         gates = [Gate("Rot", tuple(row), (wire,)) for wire, row in zip(wires, angles, strict=True)]
@@ -47,16 +48,17 @@ def _snapshots(request: Request, shots: int, **attributes: Any) -> tuple[Any, An
     return readout.bits_of(outcomes, range(len(wires))[::-1], outcomes.ndim > 1), recipes
 
 
-def _classical_shadow(request: Request, shots: int) -> Any:
+def _classical_shadow(request: Request, shots: Any) -> Any:
     return jnp.stack(_snapshots(request, shots)).astype(np.int8)
 
 
-def _shadow_expval(request: Request, shots: int) -> Any:
+def _shadow_expval(request: Request, shots: Any) -> Any:
     """Its derivative is that of an ordinary estimate from as many shots."""
     observables = request.options["observables"]
     ordinary = {id(o): readout.paulis(o.paulis.words, shots, request.line) for o in observables}
     bits, recipes = _snapshots(request, shots, constant=True)
-    size = -(-shots // request.options["k"])
+    groups = request.options["k"]
+    size = -(-shots // groups)
 
     def estimate(observable: Observable) -> Any:
         if observable.others:
@@ -69,7 +71,8 @@ def _shadow_expval(request: Request, shots: int) -> Any:
         matches = ((recipes[:, None] == letters) | ~support).all(axis=2)
         signs = 1 - 2 * ((bits @ support.T.astype(int)) & 1)
         values = signs * matches * 3.0 ** support.sum(axis=1)
-        means = [values[start : start + size].mean(axis=0) for start in range(0, shots, size)]
+        parts = [values] if groups == 1 else [values[k : k + size] for k in range(0, shots, size)]
+        means = [part.mean(axis=0) for part in parts]
         zero = ordinary[id(observable)] - lax.stop_gradient(ordinary[id(observable)])
         medians = jnp.median(jnp.stack(means), axis=0) + zero
         return jnp.sum(medians * observable.paulis.coefficients)

@@ -19,10 +19,10 @@ from qjit_passes.circuit.gates import Gate
 
 def _batch_size(item: Any) -> int | None:
     if type(item) is Gate:
-        sizes = [len(p) for p in item.parameters if type(p) is not float and p.shape]
+        sizes = [p.shape[0] for p in item.parameters if type(p) is not float and p.shape]
         return sizes[0] if sizes else None
     if type(item) in RANKS:
-        return len(item.data[0]) if np.ndim(item.data[0]) > RANKS[type(item)] else None
+        return np.shape(item.data[0])[0] if np.ndim(item.data[0]) > RANKS[type(item)] else None
     if isinstance(item, qml.ops.SymbolicOp) and item.batch_size is None:
         return _batch_size(item.base)
     return getattr(item, "batch_size", None)

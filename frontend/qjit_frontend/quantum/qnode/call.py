@@ -13,7 +13,7 @@ from jax.extend.core.primitives import copy_p
 from pennylane.measurements import Shots
 
 from qjit_frontend.compat.jax import StagedTracer, lenient_promotion
-from qjit_frontend.compat.pennylane import own_queues, shots_of, with_last_options
+from qjit_frontend.compat.pennylane import CountedWires, own_queues, shots_of, with_last_options
 from qjit_frontend.quantum.capture.recording import record_tape
 from qjit_frontend.quantum.fast_indexing import fast_indexing
 from qjit_frontend.quantum.inspection.circuit_log import WATCHER
@@ -33,6 +33,7 @@ from qjit_frontend.quantum.qnode.transforms import (
 )
 from qjit_frontend.quantum.tracer_substitution import map_tracers, tracers_in
 from qjit_frontend.tracing import trainable
+from qjit_frontend.tracing.attempts import need_value
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE
 from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal, warn
@@ -136,8 +137,9 @@ def _with_argnums(qnode: qml.QNode, args: tuple[Any, ...]) -> qml.QNode:
 
 
 def call_qnode(qnode: qml.QNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if tracers_in(qnode.device.wires):
-        raise refusal("A device's wires must be known when compiling; make their number static")
+    wires = qnode.device.wires
+    if not isinstance(wires, CountedWires) and (traced := tracers_in(wires)):
+        need_value(traced, "A device needs the labels of its wires", "give it their number instead")
     if isinstance(outline := WATCHER.get(), Outline):
         qnode = at_level(qnode, outline)
         with setting(DEFAULT_PASSES, ()):

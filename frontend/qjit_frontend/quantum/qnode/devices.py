@@ -16,6 +16,8 @@ class DeviceKind(NamedTuple):
     falls_back: bool = False
     """Whether its own code is called for a circuit that our back ends refuse."""
     is_clifford: bool = False
+    grows: bool = False
+    """Whether, given no wires, it has all those up to the highest that a run-time label names."""
 
 
 _EXACT = [Method.STATE_VECTOR, Method.DENSITY_MATRIX, Method.TRAJECTORIES, Method.STABILISER]
@@ -23,9 +25,11 @@ _PURE = DeviceKind(_EXACT, is_replaceable=True)
 
 # By exact class: a subclass, such as a transform makes of a device, may do anything.
 _DEVICES = {
-    "qjit.device.QjitQubit": _PURE._replace(takes_noise=True),
+    "qjit.device.QjitQubit": _PURE._replace(takes_noise=True, grows=True),
     "pennylane.devices.default_qubit.DefaultQubit": _PURE,
-    "pennylane_lightning.lightning_qubit.lightning_qubit.LightningQubit": _PURE,
+    "pennylane_lightning.lightning_qubit.lightning_qubit.LightningQubit": _PURE._replace(
+        grows=True
+    ),
     "pennylane.devices.default_mixed.DefaultMixed": DeviceKind(_EXACT, True, is_mixed=True),
     "pennylane.devices.default_clifford.DefaultClifford": DeviceKind(
         _EXACT, True, falls_back=True, is_clifford=True

@@ -120,8 +120,8 @@ def _one_branch(plan: Plan, shots: Any) -> list[Any]:
 
     def result(request: Request, x: Any) -> Any:
         if isinstance(x, Draws):
-            outcomes = np.zeros(shots, int) if x.outcomes is None else x.outcomes
-            return finish_shots(request, x, x.read(outcomes), shots)
+            outcomes = jnp.zeros(shots, int) if x.outcomes is None else x.outcomes
+            return finish_shots(request, x, x.read(outcomes))
         if isinstance(x, Tally):
             return x.counts(x.shares / norm * shots, request.line)
         if isinstance(norm, Tracer) and request.kind != "value" and x.dtype.kind in "fc":
@@ -234,7 +234,7 @@ def _all_branches(plan: Plan, shots: Any) -> list[Any]:
 
     def result(i: int, request: Request) -> Any:
         if i in draws:
-            kept = totals.shots if plan.discards else shots
+            kept = totals.shots if plan.discards else None
             return finish_shots(request, draws[i], totals.rows[i], kept)
         if i in tallies:
             return tallies[i].counts(totals.sums[i], request.line)

@@ -101,8 +101,6 @@ def results_of_outcomes(
     sums = {i: jnp.zeros(x.shape) for i, x in enumerate(shapes) if not isinstance(x, Draws)}
     sums, rows = lax.scan(add_shot, sums, outcomes)
     return [
-        finish(request, sums[i] / shots)
-        if i in sums
-        else finish_shots(request, shapes[i], rows[i], shots)
+        finish(request, sums[i] / shots) if i in sums else finish_shots(request, shapes[i], rows[i])
         for i, request in enumerate(requests)
     ]

@@ -33,7 +33,7 @@ from qjit_frontend.quantum.operators.broadcasting import batch_size
 from qjit_frontend.quantum.operators.rules import Postselection
 from qjit_frontend.quantum.operators.seeding import seeds_of
 from qjit_frontend.quantum.primitives import Method, Settings, Target, entries_of
-from qjit_frontend.quantum.qnode import grad_recipes
+from qjit_frontend.quantum.qnode import grad_recipes, widths
 from qjit_frontend.quantum.qnode.devices import kind_of
 from qjit_frontend.quantum.qnode.execution import Outcomes, Plan, execute
 from qjit_frontend.quantum.qnode.frames import classical_part
@@ -44,8 +44,10 @@ from qjit_frontend.quantum.qnode.stateless import execute_without_state
 from qjit_frontend.quantum.qnode.survey import Survey, channels_in
 from qjit_frontend.quantum.qnode.transforms import Staging
 from qjit_frontend.quantum.tracer_substitution import tracers_in
+from qjit_frontend.tracing.attempts import need_value
 from qjit_frontend.tracing.blame import NEEDS_CONCRETE_VALUE, blame
 from qjit_frontend.tracing.functions import name_of
+from qjit_frontend.tracing.sizes import can_be_size
 from qjit_frontend.tracing.source import current_line, refusal, warn
 from qjit_frontend.tracing.specialisation import (
     Obstacle,
@@ -111,7 +113,7 @@ def _wireless_labels(device: Any, circuit: Recording) -> tuple[Hashable, ...]:
     labels = _labels(circuit.steps, circuit.results)
     if (
         labels == tuple(range(len(labels)))
-        or not any(request.is_of_wires and not request.wires for request in circuit.results)
+        or not any(request.is_of_all_wires for request in circuit.results)
         or all(type(entry.item) is Gate for entry in entries_of(circuit.steps))
     ):
         return labels
@@ -125,7 +127,7 @@ def _needed(device: Any, steps: Sequence[Any], requests: Sequence[Request]) -> t
     """
     labels = device.wires.labels
     is_split = getattr(device, "split_over", None) is not None
-    if is_split or any(request.is_of_wires and not request.wires for request in requests):
+    if is_split or any(request.is_of_all_wires for request in requests):
         return labels
     idle = set(labels)
     for wire in chain(_wires_used(steps), *(request.wires for request in requests)):
@@ -166,8 +168,8 @@ def _check(request: Request, shots: Shots, outcomes: Outcomes) -> None:
         if not shots:
             message = f"{kind} needs shots; set them with qml.set_shots"
             raise refusal(message, QuantumFunctionError, line)
-        if isinstance(shots.total_shots, Tracer):
-            raise refusal(f"{kind} needs a number of shots that is known when compiling", line=line)
+        if isinstance(count := shots.total_shots, Tracer) and not can_be_size(count):
+            need_value([count], f"{kind} needs its number of shots", "make that static")
     if outcomes in (Outcomes.ALL_BRANCHES, Outcomes.ALL_AT_ONCE) and (
         kind in SHADOWS or kind == "state"
     ):
@@ -200,7 +202,7 @@ def _parts(request: Request, pure: Sequence[Hashable]) -> list[Sequence[Hashable
 
 def _sees_allocations(device: Any, circuit: Recording) -> bool:
     """PennyLane allocates the device's own wires, or adds to them."""
-    return any(request.is_of_wires and not request.wires for request in circuit.results) and any(
+    return any(request.is_of_all_wires for request in circuit.results) and any(
         device.wires is None or not op.restored for op in _allocations(circuit.steps)
     )
 
@@ -228,13 +230,21 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
             "one after the branches, and let them change its basis"
         )
 
-    labels = (
-        _wireless_labels(device, circuit)
-        if device.wires is None
-        else _needed(device, steps, requests)
-    )
     channels = channels_in(steps, staging.is_folded)
     has_noise = bool(channels) or staging.adds_noise or specialisation().finds_hidden_noise
+    needs_labels = (
+        staging.compiled_passes
+        or staging.on_stretches
+        or ("state" in kinds and (kind.is_mixed or has_noise))
+    )
+    labels = None if needs_labels else widths.fixed_labels(device, circuit, _wires_used(steps))
+    is_open = labels is not None
+    if labels is None:
+        is_wireless = device.wires is None
+        labels = (
+            _wireless_labels(device, circuit) if is_wireless else _needed(device, steps, requests)
+        )
+    qubits = max(len(labels), widths.likely_qubits(has_noise) * is_open)
     selects = [measure["postselect"] is not None for measure in measures]
     is_bulk = outcomes is Outcomes.ALL_BRANCHES and isinstance(shots.total_shots, int)
     replay = None
@@ -251,7 +261,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     name = name_of(qnode)
     survey = Survey(
         kind,
-        len(labels) + sum(len(op.wires) for op in _allocations(steps)[:1]),
+        qubits + sum(len(op.wires) for op in _allocations(steps)[:1]),
         steps,
         channels,
         has_noise and kind.takes_noise,
@@ -290,14 +300,14 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         outcomes = Outcomes.ALL_BRANCHES
     is_pure = (
         outcomes in (Outcomes.NONE, Outcomes.ONE_TRAJECTORY)
-        and not survey.is_noisy
+        and not (survey.is_noisy or is_open)
         and all(op.restored for op in _allocations(steps))
     )
     for request in requests:
         if request.kind == "state" and (kind.is_mixed or survey.is_noisy):
             request.kind = "density_matrix"
         _check(request, shots, outcomes)
-        if request.is_of_wires and not request.wires:
+        if request.is_of_all_wires and not is_open:
             request.wires = labels
         if request.kind in SPECTRAL:
             request.options["parts"] = _parts(request, labels if is_pure else ())
@@ -310,7 +320,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
     seed, stream = seeds_of(device) if is_random else (None, None)
     settings = Settings(
         labels,
-        None if device.wires is None else device.wires.labels,
+        None if device.wires is None or is_open else device.wires.labels,
         *_diff_method(qnode, shots, method),
         passes,
         batch_size(steps),
@@ -331,7 +341,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         python_device=device.name if kind.falls_back else None,
         method_name=choice.name if kind.methods else None,
     )
-    return Plan(
+    plan = Plan(
         circuit.body if settings.batch is None else hoisted(circuit.body),
         circuit.frozen,
         requests,
@@ -346,6 +356,7 @@ def _plan(qnode: qml.QNode, circuit: Recording, shots: Shots, staging: Staging) 
         seed=seed,
         replay=replay,
     )
+    return widths.with_width(plan, device) if is_open else plan
 
 
 def _suits_trace(circuit: Recording) -> bool:

@@ -64,7 +64,7 @@ def _hold(t: Replay, op: Operation) -> None:
     if t.is_active(op.operands[1]):
         shadows: Values = t.b.op(op.name, [*map(t.of, op.operands)], op.result_types).results
     else:
-        shadows = [t.b.placeholder(result.type) for result in op.results if is_inexact(result)]
+        shadows = [t.b.zeros(op.operands[1]) for result in op.results if is_inexact(result)]
     for result, shadow in zip(op.results, shadows, strict=False):
         t.set(result, shadow)
 

@@ -8,9 +8,10 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from qjit_passes.circuit.gates import read_gate
-from qjit_passes.dialects.quantum import READOUTS, SCOPES, is_read
+from qjit_passes.dialects.quantum import READOUTS, SCOPES, is_distributed, is_read
 from qjit_passes.ir.attributes import attribute
-from qjit_passes.ir.types import bytes_of, is_inexact, shape_of, size_of
+from qjit_passes.ir.sizes import atom
+from qjit_passes.ir.types import Shape, bytes_of, is_dynamic, is_inexact, shape_of, size_of
 from qjit_passes.ops import Quantum
 from qjit_passes.targets.llvm import access
 from qjit_passes.targets.llvm.emitter import Emitter, rule
@@ -53,13 +54,15 @@ def _call(e: Emitter, op: Operation, *arguments: Any, name: str = "") -> Term:
 
 @rule(Quantum.ALLOC)
 def _alloc(e: Emitter, op: Operation) -> Term:
+    qubits = op.operands[0] if attribute(op, "sized", False) else attribute(op, "qubits")
+
     def new(backend: str) -> Term:
-        comm = op.operands if backend == "statevector" else ()
+        comm = op.operands if backend == "statevector" and is_distributed(op) else ()
         register = e.call(
             "qjit_split_new" if comm else f"{BACKENDS[backend].prefix}new",
             "ptr",
             *comm,
-            attribute(op, "qubits"),
+            qubits,
             METHODS[attribute(op, "method", "adjoint")],
             attribute(op, "order", 0),
             int(attribute(op, "recorded", False)),
@@ -73,7 +76,7 @@ def _alloc(e: Emitter, op: Operation) -> Term:
             inner = attribute(op, "inner", "statevector")
             chain, widest = (
                 new(inner) if inner in ("mps", "single") and attribute(op, "widest", 1) else None,
-                attribute(op, "widest", attribute(op, "qubits")),
+                attribute(op, "widest", qubits),
             )
             e.call("qjit_cones_set_up", "void", register, int(inner == "density"), chain, widest)
         return register
@@ -89,6 +92,11 @@ def _alloc(e: Emitter, op: Operation) -> Term:
 @rule(Quantum.TRACE)
 def _trace(e: Emitter, op: Operation) -> Term:
     return e.call("qjit_trace_of", "i64", op.operands[0])
+
+
+@rule(Quantum.WIDTH)
+def _width(e: Emitter, op: Operation) -> Term:
+    return e.call("qjit_trace_width", "i64", op.operands[0])
 
 
 @rule(Quantum.GATE)
@@ -136,7 +144,7 @@ def _evolve(e: Emitter, op: Operation) -> None:
     _, *entries, wires, words = op.operands
     is_unitary, site = int(attribute(op, "unitary")), e.site(op, attribute(op, "what"))
     with _packed(e, [e[array] for array in entries]) as jet:
-        _call(e, op, *_counted([wires, words]), is_unitary, jet, _active(op), site)
+        _call(e, op, *_counted(e, [wires, words]), is_unitary, jet, _active(op), site)
 
 
 @rule(Quantum.CONTROL)
@@ -179,30 +187,34 @@ def _measure(e: Emitter, op: Operation) -> Term:
 
 
 @contextmanager
-def _results(e: Emitter, op: Operation) -> Iterator[Term | None]:
+def _results(e: Emitter, op: Operation, shape: Shape = ()) -> Iterator[Term | None]:
     """A jet for the op's results, or null if nothing reads them, which spares their evaluation."""
-    addresses = [e.allocate(result) for result in op.results]
+    addresses = [e.allocate(result, shape) for result in op.results]
     with _packed(e, addresses if is_read(op) else []) as jet:
         yield jet
 
 
-def _counted(operands: Sequence[SSAValue]) -> list[Any]:
+def _counted(e: Emitter, operands: Sequence[SSAValue]) -> list[Any]:
     """The operands, with its length before each array."""
-    return [x for value in operands for x in (*shape_of(value)[:1], value)]
+    return [x for value in operands for x in (*e.shape(value)[:1], value)]
 
 
 @rule(*READOUTS)
 def _measurement(e: Emitter, op: Operation) -> None:
     kind = op.name.removeprefix("quantum.")
     site = e.site(op, "expval" if kind == "paulis" else kind)
-    with _results(e, op) as jet:
-        _call(e, op, *_counted(op.operands[1:]), jet, site)
+    given, shape = _counted(e, op.operands[1:]), []
+    if is_dynamic(op.results[0]):  # of all the wires, whose number comes first
+        shape = [atom(e.integer(1) << e.arguments(given[0])[1])]
+    with _results(e, op, tuple(shape)) as jet:
+        _call(e, op, *given * (op.name != Quantum.STATE), jet, site)
 
 
 @rule(Quantum.SAMPLE)
 def _sample(e: Emitter, op: Operation) -> None:
-    outcomes = e.allocate(op.results[0])
-    _call(e, op, *_counted(op.operands[1:]), outcomes, e.site(op, "sample"))
+    (result,), lengths = op.results, [atom(e[length]) for length in op.operands[3:]]
+    outcomes = e.allocate(result, (*lengths, *shape_of(result.type)[1:]))
+    _call(e, op, *_counted(e, op.operands[1:3]), outcomes, e.site(op, "sample"))
 
 
 @rule(Quantum.SEED)

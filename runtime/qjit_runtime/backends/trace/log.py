@@ -72,6 +72,7 @@ def _stamp(trace: Register, count: int, wires: Ptr[int], stamp: int, site: int) 
         if wires[j] < 0 or wires[j] >= trace.qubits or trace.wires[wires[j]].stamp >= trace.stamp:
             refuse_wire(trace.ctx, wires[j], trace.qubits, site)
         trace.wires[wires[j]].stamp = trace.stamp | stamp
+        trace.width = max(trace.width, wires[j] + 1)
 
 
 @inline

@@ -72,6 +72,7 @@ class Register(Struct):
     shots: int
 
     wires: Ptr[Wire]
+    width: int  # one more than the highest wire that has been named
     stamp: int
     depth: int
     floor: int  # the level of every wire, at least: a gate without wires is a layer of its own

@@ -63,6 +63,11 @@ def qjit_trace_of(ctx: Context, trace: Register) -> int:
     return k.cast(int, found)
 
 
+@export
+def qjit_trace_width(ctx: Context, trace: Register) -> int:
+    return trace.width
+
+
 @inline
 def _answer(trace: Register, result: Jet, size: int, function: str, *arguments: Any) -> None:
     if trace.inner:
