@@ -14,6 +14,7 @@ with _importing():
     from qjit.inspection.graph import draw_graph
     from qjit.inspection.resources import specs
     from qjit.mitigation import mitigate_with_zne
+    from qjit.options import CompileOptions
     from qjit.parallel import compile_all
     from qjit.passes import pipeline
     from qjit_frontend.autograph import (
@@ -42,6 +43,7 @@ __all__ = [
     "QJIT",
     "AutoGraphError",
     "CompileError",
+    "CompileOptions",
     "DifferentiableCompileError",
     "accelerate",
     "adjoint",

@@ -28,9 +28,9 @@ from qjit.calling.staleness import Watch, warn_of_draws
 from qjit.calling.statics import Identity, Receiver, Statics, values_in
 from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling, without_our_frames
-from qjit.options import Options
+from qjit.options import CompileOptions, Options, checked
+from qjit.steps import Steps
 from qjit_frontend import quantum
-from qjit_frontend.autograph import run_autograph
 from qjit_frontend.compat.jax import flags as jax_flags
 from qjit_frontend.quantum.measurements.plain_results import AS_IN_PYTHON
 from qjit_frontend.quantum.qnode.methods import FORCED
@@ -58,7 +58,7 @@ _MOST_SIGNATURES = 1024  # for one function; then the oldest are dropped
 _flatten = jax.tree_util.default_registry.flatten
 
 
-class QJIT:
+class QJIT(Steps):
     """A function that compiles itself for each signature that it is called with. `qjit` makes it.
 
     The attributes describe the latest compilation, and are None before the first.
@@ -71,12 +71,12 @@ class QJIT:
     True
     """
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: CompileOptions | Options) -> None:
         if not callable(function):
             raise refusal(f"qjit takes a function, not a {type(function).__name__}", TypeError)
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
-        self._options = options
+        self._options = options if isinstance(options, Options) else checked(options)
         self._start(function)
 
     def _start(self, function: Callable[..., Any]) -> None:
@@ -168,6 +168,23 @@ class QJIT:
             results = executable.run(leaves)
         return executable.out_tree.unflatten(results)
 
+    def _executable_for(self, args: Any, kwargs: Any) -> tuple[Executable, list[Any]]:
+        """The program for a call that JAX does not transform, and its flat arguments."""
+        given, tree = handles.opened(*self._flatten(tuple(args), dict(kwargs)))
+        leaves = arguments.readable(self.original_function, tree, given)
+        fixed = self._needed.get(tree, frozenset())
+        while True:
+            signature = self._signature_of(tree, leaves, flags_of(given, fixed - {AXES}))
+            is_open = self._options.abstracted_axes is not None and AXES not in fixed
+            executable = self._executable(signature, given, is_open)
+            if not (executable.sized_by - fixed and any(given[k] < 0 for k in executable.trusted)):
+                break
+            fixed |= executable.sized_by
+        if executable.known_arguments - fixed and not executable.closure:
+            self._needed[tree] = fixed = fixed | executable.known_arguments
+            self._remember(self._signature_of(tree, leaves, flags_of(given, fixed)), executable)
+        return executable, leaves
+
     def _applies_gates(self, tree: PyTreeDef, leaves: list[Any]) -> bool:
         avals = tuple(map(arguments.aval_of, leaves))
         if (tree, avals) not in self._with_gates:
@@ -192,10 +209,8 @@ class QJIT:
 
     def _apply(self, tree: PyTreeDef, *leaves: Any) -> Any:
         """Runs the user's function, as it is to be traced."""
-        function, options = self.original_function, self._options
-        if options.autograph:
-            function = run_autograph(function, include=options.autograph_include)
-        else:
+        function, options = self.pre_compilation(), self._options
+        if not options.autograph:
             function = converted(function)  # the caller may be under autograph
         args, kwargs = tree.unflatten(leaves)
         passes = quantum.default_passes(passes_named(options.circuit_passes or ()))

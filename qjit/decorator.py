@@ -8,7 +8,7 @@ import pennylane as qml
 
 from qjit.calling import arguments
 from qjit.compiled import QJIT
-from qjit.options import checked
+from qjit.options import CompileOptions, checked
 from qjit.qnode import CompiledQNode
 from qjit_frontend.tracing.state import is_capturing
 
@@ -61,9 +61,13 @@ def qjit(
             the compiler's frames in tracebacks.
         pipelines: pairs of a stage and the xDSL passes to run at its end.
         circuit_transform_pipeline: passes of `qjit.passes`, by name, to run on every QNode.
-        abstracted_axes, target, skip_preprocess: accepted, and without effect. Each shape is
-            compiled on its own.
-        async_qnodes, pass_plugins, dialect_plugins, capture: refused, with the reason.
+        abstracted_axes: the axes of the arguments whose sizes one program leaves open, such as
+            `{0: "batch"}` for every argument, or a tuple with an entry for each.
+        async_qnodes: allows independent QNodes to overlap. They run in order all the same, since
+            the simulator and batches already use the threads.
+        capture, target, skip_preprocess: accepted for Catalyst's programs, which run the same
+            whatever their values.
+        pass_plugins, dialect_plugins: refused; use `pipelines`.
 
     >>> import pennylane as qml
     >>> from qjit import qjit
@@ -75,7 +79,7 @@ def qjit(
     >>> print(f"{circuit(0.5):.6f}")
     0.877583
     """
-    options = checked(locals())
+    options = checked(CompileOptions(**{name: x for name, x in locals().items() if name != "fn"}))
 
     def decorate(function: Callable[..., Any]) -> QJIT:
         compiled = (CompiledQNode if isinstance(function, qml.QNode) else QJIT)(function, options)

@@ -18,11 +18,56 @@ _TARGETS = ("binary", "llvmir", "mlir", "jaxpr")
 _KEEP_LEVELS = (None, 0, "none", 1, "pipeline", 2, "changed", 3, "pass")
 _NO_PLUGINS = "plugins are C++ libraries for MLIR; write the pass with xDSL and use `pipelines`"
 _REFUSED = {
-    "async_qnodes": "QNodes run in program order, and the simulator already uses the threads",
     "pass_plugins": _NO_PLUGINS,
     "dialect_plugins": _NO_PLUGINS,
-    "capture": "PennyLane's program capture needs an old JAX, and qjit does without it",
+    "checkpoint_stage": "use debug.replace_ir to go on from a stage",
 }
+
+
+@dataclass
+class CompileOptions:
+    """The keyword arguments of `qjit` as one object, for `QJIT(fn, options)`.
+
+    `link` and `lower_to_llvm` have no effect, like `target`. The copy that a compiled function
+    keeps as its `compile_options` cannot be changed.
+
+    >>> import qjit
+    >>> power = qjit.QJIT(lambda x, n: x**n, qjit.CompileOptions(static_argnums=1))
+    >>> print(power(2.0, 3), power.compile_options.static_argnums)
+    8.0 (1,)
+    """
+
+    verbose: bool = False
+    logfile: TextIO | None = None
+    target: str = "binary"
+    link: bool = True
+    keep_intermediate: bool | int | str | None = False
+    use_nameloc: bool = False
+    pipelines: Any = None
+    autograph: bool = False
+    autograph_include: Iterable[str] = ()
+    async_qnodes: bool = False
+    static_argnums: int | Iterable[int] | None = None
+    static_argnames: str | Iterable[str] | None = None
+    abstracted_axes: Any = None
+    lower_to_llvm: bool = True
+    checkpoint_stage: str = ""
+    disable_assertions: bool = False
+    seed: int | None = None
+    circuit_transform_pipeline: Mapping[str, Any] | None = None
+    pass_plugins: Any = None
+    dialect_plugins: Any = None
+    capture: bool | str = "global"
+    skip_preprocess: bool = False
+    interface: str = "jax"
+    method: str | None = None
+
+
+class _InUse(CompileOptions):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise refusal(f"A compiled function keeps its {name}; compile it anew", AttributeError)
+        super().__setattr__(name, value)
 
 
 @dataclass(frozen=True)
@@ -42,9 +87,10 @@ class Options:
     circuit_passes: Mapping[str, Any] | None = None
     returns_numpy: bool = False
     method: Method | None = None
+    given: CompileOptions = field(default_factory=_InUse)
 
     @property
-    def for_translation(self) -> dict[str, bool]:
+    def for_translation(self) -> dict[str, Any]:
         return {"assertions": self.assertions, "has_user_passes": bool(self.user_passes)}
 
 
@@ -74,7 +120,12 @@ def _as_pass(given: Any) -> Pass:
     if isinstance(given, type) and issubclass(given, ModulePass):
         given = given()
     if isinstance(given, ModulePass):
-        return lambda module: given.apply(Context(), module)
+
+        def run(module: Any) -> None:
+            given.apply(Context(), module)
+
+        run.__name__ = getattr(given, "name", type(given).__name__)
+        return run
     if not callable(given):
         raise refusal(f"pipelines takes xDSL passes or functions of a module, not {given!r}")
     return given
@@ -92,25 +143,32 @@ def _user_passes(pipelines: Any) -> dict[str, tuple[Pass, ...]]:
     return found
 
 
-def checked(given: Mapping[str, Any]) -> Options:
-    """The options for the keyword arguments of `qjit`."""
+def checked(options: CompileOptions) -> Options:
+    if not isinstance(options, CompileOptions):
+        raise refusal(f"Expected CompileOptions, not a {type(options).__name__}", TypeError)
+    kinds = {"autograph_include": str, "static_argnums": numbers.Integral, "static_argnames": str}
+    given: dict[str, Any] = vars(options) | {
+        x: _several(x, getattr(options, x), kinds[x]) for x in kinds
+    }
     for name, reason in _REFUSED.items():
-        if given[name] and given[name] != "global":
+        if given[name]:
             raise refusal(f"The option {name} is not supported: {reason}")
     if given["autograph_include"] and not given["autograph"]:
         raise refusal("autograph_include needs autograph=True")
+    _one_of("capture", given["capture"], (True, False, None, "global"))
     _one_of("target", given["target"], _TARGETS)
     keep = _one_of("keep_intermediate", given["keep_intermediate"], _KEEP_LEVELS)
     return Options(
+        given=_InUse(**given),
         autograph=bool(given["autograph"]),
-        autograph_include=_several("autograph_include", given["autograph_include"], str),
+        autograph_include=given["autograph_include"],
         keep_intermediate=bool(keep) and keep != "none",
         locations=bool(given["use_nameloc"]),
         verbose=bool(given["verbose"]),
         logfile=given["logfile"],
         user_passes=_user_passes(given["pipelines"]),
-        static_argnums=_several("static_argnums", given["static_argnums"], numbers.Integral),
-        static_argnames=_several("static_argnames", given["static_argnames"], str),
+        static_argnums=given["static_argnums"],
+        static_argnames=given["static_argnames"],
         abstracted_axes=given["abstracted_axes"],
         assertions=not given["disable_assertions"],
         seed=_seed(given["seed"]),

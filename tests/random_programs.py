@@ -73,7 +73,7 @@ def _simple(rng):
     vectors = [
         lambda t, x, y, z: y,
         lambda t, x, y, z: z,
-        lambda t, x, y, z: jnp.full(SIZE, w),
+        lambda t, x, y, z: jnp.full(x.shape, w),
         lambda t, x, y, z: jnp.sin(y) * x + w,
         lambda t, x, y, z: jnp.tanh(y * t.s + z),
         lambda t, x, y, z: jnp.where(y > w, x, jnp.cos(z)),
@@ -83,16 +83,19 @@ def _simple(rng):
         lambda t, x, y, z: accept(t, x.at[at(t)].set(y[k]), x),
         lambda t, x, y, z: swap(x, at(t), at(t, 7)),
         lambda t, x, y, z: tried(t, swap(x, at(t), at(t, 2)).at[k].multiply(t.s), x),
+        lambda t, x, y, z: jax.nn.relu(x + w) * jax.nn.softplus(y) / 2,
+        lambda t, x, y, z: x * jax.lax.stop_gradient(jnp.cos(y)),
+    ]
+    of_one_size = [
         lambda t, x, y, z: jnp.where(y > w, x.at[k].add(t.s), x.at[few(t)].add(y[:3])),
         lambda t, x, y, z: x.at[few(t)].max(y[:3] + w).at[at(t)].divide(2 + jnp.cos(z[k])),
-        lambda t, x, y, z: jax.nn.relu(x + w) * jax.nn.softplus(y) / 2,
         lambda t, x, y, z: x.reshape(5, -1).at[t.n % 5].set(jnp.sin(y[3:11])).reshape(-1),
         lambda t, x, y, z: x.at[2:5].set(jnp.sin(jax.lax.dynamic_slice(x, [at(t)], [3])) * t.s),
         lambda t, x, y, z: jnp.roll(x, k) * jnp.cos(y[::-1]),
         lambda t, x, y, z: jnp.sin(x.reshape(5, 8) @ y.reshape(8, 5) @ z.reshape(5, 8) / 9).ravel(),
         lambda t, x, y, z: jnp.cos(jnp.outer(x[:5], x[5:13])).ravel(),
-        lambda t, x, y, z: x * jax.lax.stop_gradient(jnp.cos(y)),
     ]
+    vectors += [] if rng.is_open else of_one_size
     scalars = [
         lambda t, x, y, z: jnp.sin(t.s + jnp.dot(x, y) / SIZE),
         lambda t, x, y, z: jnp.mean(x * jnp.cos(z)) + w * t.s,
@@ -151,9 +154,10 @@ def _block(rng, depth, ours):
     return run
 
 
-def program(seed, ours):
-    """A scalar function of (vector, scalar, integer)."""
+def program(seed, ours, is_open=False):
+    """A scalar function of (vector, scalar, integer). If it `is_open`, the vector may be longer."""
     rng = random.Random(seed)
+    rng.is_open = is_open
     blocks = [_block(rng, rng.choice([1, 2, 2, 3]), ours) for _ in range(2)]
 
     def function(x, s, n):

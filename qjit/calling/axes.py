@@ -29,8 +29,12 @@ def _for_leaves(given: Any, tree: PyTreeDef) -> Iterator[Labels]:
         parts = [given.get(key) for key in (tree.node_data() or (None, None))[1] or ()]
     else:  # static arguments may have been left out
         parts = list(given)
-        children = children if len(parts) == len(children) else [x for x in children if x.num_leaves]
-    found = [x for part, child in zip(parts, children, strict=False) for x in _for_leaves(part, child)]
+        children = (
+            children if len(parts) == len(children) else [x for x in children if x.num_leaves]
+        )
+    found = [
+        x for part, child in zip(parts, children, strict=False) for x in _for_leaves(part, child)
+    ]
     yield from found + [{}] * (tree.num_leaves - len(found))
 
 

@@ -148,7 +148,7 @@ class Executable:
         if self._converts:
             leaves = list(map(to_stored, leaves, self.function.in_avals))
         if self._open:  # the arrays must outlive the records that point to them
-            arrays = {k: np.require(leaves[k], requirements="CA") for k in self._open}
+            arrays = {k: np.require(leaves[k], requirements=["C", "A"]) for k in self._open}
             leaves = [
                 self._open[k].record_of(arrays[k]) if k in arrays else x
                 for k, x in enumerate(leaves)

@@ -12,8 +12,9 @@ from qjit.compilation.guards import compiling
 from qjit.compilation.stages import Recorder, Stage
 from qjit.compilation.workers import in_worker
 from qjit.compiled import QJIT
-from qjit.options import MLIR_STAGES
+from qjit.options import MLIR_STAGES, CompileOptions, checked
 from qjit_frontend.lowering.engine import type_of
+from qjit_frontend.tracing.functions import name_of
 from qjit_frontend.tracing.source import refusal
 from qjit_passes.ir.module import Functions, is_public
 from qjit_passes.ir.text import parse_module
@@ -22,9 +23,24 @@ from qjit_passes.pipeline import STAGES, Lowered
 from qjit_runtime import llvm
 
 
-def _latest(fn: QJIT, stage: str) -> Executable:
+def check_compiled(fn: object) -> None:
     if not isinstance(fn, QJIT):
         raise refusal(f"Expected a function that qjit made, not a {type(fn).__name__}", TypeError)
+
+
+def get_compilation_stages_groups(options: CompileOptions) -> list[tuple[str, list[str]]]:
+    """The name of each stage, in order, with those of its passes: its own, and then the user's.
+
+    >>> import qjit
+    >>> qjit.debug.get_compilation_stages_groups(qjit.CompileOptions())[:2]
+    [('capture', ['capture']), ('simplify', ['simplify'])]
+    """
+    added = checked(options).user_passes
+    return [(stage, [stage, *map(name_of, added.get(stage, ()))]) for stage in STAGES]
+
+
+def _latest(fn: QJIT, stage: str) -> Executable:
+    check_compiled(fn)
     if stage not in STAGES:
         raise refusal(f"There is no stage {stage!r}; the stages are {', '.join(STAGES)}")
     executable = fn._latest_executable()

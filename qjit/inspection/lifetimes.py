@@ -14,7 +14,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from qjit_passes.ir.attributes import symbols
 from qjit_passes.ir.effects import allocated_by, freed_by
 from qjit_passes.ir.module import walk
-from qjit_passes.ir.types import bytes_of, is_buffer, is_mutable
+from qjit_passes.ir.types import bytes_of, is_buffer, is_dynamic, is_mutable
 from qjit_passes.memory.aliases import origins
 from qjit_passes.ops import Func, Tape
 
@@ -102,7 +102,7 @@ def lifetimes(
                 function.sym_name.data,
                 f"%{names[value]}",
                 str(value.type),
-                bytes_of(value) if is_buffer(value) else None,
+                bytes_of(value) if is_buffer(value) and not is_dynamic(value) else None,
                 sorted(history, key=lambda event: event.what == "freed with the tape"),
             )
             for value, history in events.items()

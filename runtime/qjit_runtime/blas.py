@@ -128,6 +128,9 @@ class Provider:
             "set QJIT_BLAS to a library that has all of BLAS and LAPACK, or unset it"
         )
 
+    def symbol_of(self, routine: str) -> str:
+        return self._find(routine)[0]
+
     def _wrong(self, routine: str) -> CompileError:
         return CompileError(
             f"{routine} of {self._library} gives a wrong result for a known product"
@@ -169,6 +172,17 @@ class Provider:
 def provider() -> Provider:
     """The provider of this process. QJIT_BLAS is read when one is first needed."""
     return Provider(os.environ.get("QJIT_BLAS") or "scipy")
+
+
+def library_file() -> str:
+    """The shared library of this process's provider. That of SciPy lies beside the package."""
+    name = provider().info.library
+    if name == "scipy.linalg":
+        root = Path(importlib.import_module("scipy").__path__[0])
+        name = str(next(root.with_name("scipy.libs").glob("libscipy_openblas*"), name))
+    if not Path(name).is_file():
+        raise CompileError("An executable needs BLAS as a file; set QJIT_BLAS to a library's path")
+    return name
 
 
 def blas_info() -> BlasInfo:

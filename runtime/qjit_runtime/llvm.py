@@ -6,7 +6,7 @@ machine, so each function below holds a lock of its own from start to finish.
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import llvmlite.binding as binding
@@ -166,16 +166,22 @@ def emit_object(text: str) -> bytes:
             return _object(module, cold=True, alone=False) + _object(copy, cold=False, alone=False)
 
 
+def object_files(code: bytes) -> Iterator[bytes]:
+    """Those in what `emit_object` gave."""
+    while code:
+        end = 8 + int.from_bytes(code[:8], "little")
+        yield code[8:end]
+        code = code[end:]
+
+
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
     """Loads what `emit_object` gave. The result maps `exports` to addresses while it lives.
 
     Symbols that are not among `imports` come from the process.
     """
     builder = binding.JITLibraryBuilder().add_current_process()
-    while code:
-        end = 8 + int.from_bytes(code[:8], "little")
-        builder.add_object_img(code[8:end])
-        code = code[end:]
+    for file in object_files(code):
+        builder.add_object_img(file)
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:

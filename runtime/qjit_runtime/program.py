@@ -18,7 +18,7 @@ from qjit_runtime.core.context import MESSAGE_NUMBERS
 from qjit_runtime.errors import Site
 from qjit_runtime.sizes import readable
 
-_ENTRY, _CONSTANTS = "qjit_main", "qjit_constants"
+_ENTRY, CONSTANTS = "qjit_main", "qjit_constants"
 _ALIGNED_FROM_BYTES = 2**14  # below this, aligning an array costs more than copying it
 _METH_FASTCALL = 0x80
 _free = ctypes.CDLL(None).free
@@ -175,8 +175,8 @@ class Program:
     ) -> None:
         blob = self.constants = aligned_empty(Spec((len(constants),), np.dtype(np.uint8)))
         blob[:] = np.frombuffer(constants, np.uint8)
-        addresses = {name: symbols.resolve(name) for name in imports if name != _CONSTANTS}
-        library = llvm.link(code, addresses | {_CONSTANTS: blob.ctypes.data}, [_ENTRY])
+        addresses = {name: symbols.resolve(name) for name in imports if name != CONSTANTS}
+        library = llvm.link(code, addresses | {CONSTANTS: blob.ctypes.data}, [_ENTRY])
         self._bind(library[_ENTRY], (library, blob), sites, results, callbacks, seed, stream)
 
     @classmethod

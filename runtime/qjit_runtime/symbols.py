@@ -54,6 +54,7 @@ PROVIDERS: dict[str, Provider] = {
     "qjit_blas_": lambda name: importlib.import_module("qjit_runtime.blas").provider().bind(name),
     "qjit_parallel_": _library("qjit_runtime.threads"),
     "qjit_fourier": _library("qjit_runtime.fourier"),
+    "qjit_print_": _library("qjit_runtime.printing"),
     "qjit_map": _library("qjit_runtime.maps"),
     "qjit_": _library("qjit_runtime.core"),
     "scipy_special_": _special_function,

@@ -13,8 +13,10 @@ import qjit
 from agreement import assert_same
 from ownership import check_ownership
 from qjit_frontend.capture import capture
+from qjit_frontend.tracing.dimensions import of_axis
 from qjit_passes.pipeline import PASSES
 from random_programs import SIZE, program
+from traces import counted
 
 COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 16))
 
@@ -63,12 +65,27 @@ def test_derivatives_match_jax(seed):
     assert after.allocations - before.allocations == after.frees - before.frees
 
 
+@pytest.mark.parametrize("seed", range(COUNT // 2))
+def test_one_program_serves_all_sizes(seed):
+    ours, theirs = program(seed, True, is_open=True), program(seed, False, is_open=True)
+    traced = counted(lambda *xs: derivatives(ours, qjit, *xs, seed % 4))
+    compiled = qjit.qjit(traced, abstracted_axes={0: "size"})
+    for n in (1, 6):
+        x, direction = jax.numpy.asarray(np.random.default_rng(seed).uniform(-1, 1, (2, SIZE + n)))
+        with jax.disable_jit():
+            expected = derivatives(theirs, jax, x, 0.3, n, direction, seed % 4)
+        assert_same(compiled(x, 0.3, n, direction), expected, rtol=1e-8, atol=1e-9)
+    assert traced.traces == 1
+
+
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_every_path_frees_each_allocation_once(seed):
-    gradient = qjit.grad(program(seed, ours=True), argnums=(0, 1))
+    is_open = seed % 4 == 0
+    gradient = qjit.grad(program(seed, True, is_open), argnums=(0, 1))
     if seed % 2:
         gradient = qjit.jacobian(gradient)
-    module = capture(gradient, [np.zeros(SIZE), 0.0, 0], "gradient").module
+    vector = jax.core.ShapedArray((of_axis("size") if is_open else SIZE,), float)
+    module = capture(gradient, [vector, 0.0, 0], "gradient").module
     for name, run in PASSES.items():
         run(module)
         if name in ("deallocate", "dedupe-frees"):

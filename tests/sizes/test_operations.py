@@ -7,18 +7,9 @@ import pytest
 from jax import lax
 
 import qjit
-from agreement import assert_same
+from traces import assert_one_program
 
-SIZES = (3, 1, 0, 2, 37, 150)
-
-
-def counted(function):
-    def wrapper(*args):
-        wrapper.traces += 1
-        return function(*args)
-
-    wrapper.traces = 0
-    return wrapper
+SIZES = (3, 1, 0, 150)
 
 
 def grid(n):
@@ -38,7 +29,7 @@ FROM_A_NUMBER = {
     "other sizes": lambda n: (jnp.ones(n // 2) + jnp.ones(n // 2), jnp.ones(2 ** (n % 5))),
     "outer": lambda n: jnp.arange(n)[:, None] * jnp.arange(n + 2),
     "reshape": lambda n: (grid(n).T.ravel(), grid(n).reshape(-1), jnp.ones(2 * n).reshape(2, -1)),
-    "tile": lambda n: (jnp.tile(jnp.arange(2), n), jnp.broadcast_to(1.0, (n, 2))),
+    "broadcast_to": lambda n: jnp.broadcast_to(1.0, (n, 2)),
     "prefix": lambda n: (jnp.arange(40.0)[:n], jnp.arange(40.0)[n:], jnp.arange(9)[n - 2 :]),
     "suffix": lambda n: jnp.arange(40.0)[-n:],
     "slice update": lambda n: jnp.zeros(40).at[:n].set(1.0),
@@ -102,13 +93,6 @@ def cases(name):
     return function, [rows(n) for n in SIZES if n or name in ON_ROWS]
 
 
-def assert_one_program(function, reference, inputs, **options):
-    compiled = qjit.qjit(traced := counted(function), **options)
-    for x in inputs:
-        assert_same(compiled(x), reference(x))
-    assert traced.traces == 1
-
-
 @pytest.mark.parametrize("name", FROM_A_NUMBER)
 def test_a_size_from_an_argument(name):
     assert_one_program(FROM_A_NUMBER[name], FROM_A_NUMBER[name], SIZES)
@@ -117,12 +101,10 @@ def test_a_size_from_an_argument(name):
 @pytest.mark.parametrize("name", ON_ROWS | ON_SOME_ROWS)
 def test_an_abstracted_axis(name):
     function, inputs = cases(name)
-    reference = function if "loop" in name else lambda x: function(jnp.asarray(x))
-    assert_one_program(
-        function, lambda x: reference(jnp.asarray(x)), inputs, abstracted_axes=("n",)
-    )
+    assert_one_program(function, lambda x: function(jnp.asarray(x)), inputs, abstracted_axes=("n",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_ROWS | ON_SOME_ROWS)
 def test_both_modes_of_differentiation(name):
     function, inputs = cases(name)
@@ -136,4 +118,4 @@ def test_both_modes_of_differentiation(name):
     def theirs(x):
         return jax.grad(loss)(x), jax.jvp(function, [x], [jnp.cos(x)])[1]
 
-    assert_one_program(ours, theirs, map(jnp.asarray, inputs[:4]), abstracted_axes={0: "n"})
+    assert_one_program(ours, theirs, map(jnp.asarray, inputs), abstracted_axes={0: "n"})

@@ -34,7 +34,7 @@ def replace_methods(methods: Mapping[str, Callable[..., Any]]) -> None:
 
 def accept_as_sizes(convert: Callable[[Any], Any]) -> None:
     """Whatever JAX is given as a size passes through `convert` first."""
-    core = importlib.import_module("jax._src.core")
+    core: Any = importlib.import_module("jax._src.core")
     plain = core._canonicalize_dimension
     core._canonicalize_dimension = lambda x: x if type(x) is int else plain(convert(x))
     wrap_in_place(core.concrete_dim_or_error, lambda f: lambda x, *a, **k: f(convert(x), *a, **k))

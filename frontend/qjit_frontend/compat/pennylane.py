@@ -26,6 +26,7 @@ from pennylane.workflow.qnode import _to_qfunc_output_type
 from qjit_frontend.compat.patching import wrap_in_place
 from qjit_frontend.tracing.attempts import need_value
 from qjit_frontend.tracing.blame import blame
+from qjit_frontend.tracing.dimensions import are_same, is_dimension
 from qjit_frontend.tracing.snapshot import excused_draws
 from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import capture_cache, is_capturing, setting
@@ -201,6 +202,20 @@ def watch_new_devices() -> None:
 
     wrap_in_place(qml.device, watched)
     qml.devices.DefaultQubit.__init__ = watched(qml.devices.DefaultQubit.__init__)
+
+
+def compare_batch_sizes() -> None:
+    """An operator compares those of its parameters with `allclose`, which takes only numbers."""
+
+    def exact(plain: Callable[..., Any]) -> Callable[..., Any]:
+        def allclose(a: Any, b: Any, *rest: Any, **options: Any) -> Any:
+            if is_dimension(b) and isinstance(a, list) and all(are_same(x, b) for x in a):
+                return True
+            return plain(a, b, *rest, **options)
+
+        return allclose
+
+    wrap_in_place(qml.math.allclose, exact)
 
 
 def was_seeded_here(device: Any) -> bool:

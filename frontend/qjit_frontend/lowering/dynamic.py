@@ -118,7 +118,7 @@ AGREEMENTS: dict[str, Callable[[Equation], Pairs]] = {
             *("slice", "rev", "split", "unstack", "pad", "copy", "device_put", "name"),
             *("dynamic_slice", "dynamic_update_slice", "gather", "scatter", *_UPDATES),
             *("optimization_barrier", "stage", "debug_print", "debug_callback", "callback"),
-            *("pure_callback", "io_callback", "instruction", "state", "sampled"),
+            *("pure_callback", "io_callback", "instruction", "state", "sampled", "print_memref"),
         ],
         _nothing,
     ),

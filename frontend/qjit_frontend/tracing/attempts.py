@@ -335,7 +335,7 @@ def with_known_arguments(function: Callable[..., T], values: Sequence[Any]) -> C
 def trace_program(function: Callable[..., Any], avals: Sequence[Any], name: str) -> Traced:
     """Traces a whole program for this compiler."""
     with capturing(), setting(CONVERTER, None), advising():
-        capture_cache()[new_name] = names_in(*(aval.shape for aval in avals))
+        capture_cache()[new_name] = names_in(*(x.shape for x in avals if has_run_time_size(x)))
         try:
             traced = trace(function, avals, name)
         except Exception as error:

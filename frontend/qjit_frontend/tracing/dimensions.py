@@ -48,8 +48,14 @@ _CHECKERS = {
     "matmul",
     "stack",
 }
-_NEED_ONE = {"_gather", "_dynamic_slice", "_reduction"}
-"""Those that ask whether an axis is empty, for the same reason."""
+_NEED_ROOM = {
+    "_reduction",
+    *(
+        f"_{name}_shape_rule"
+        for name in ("argminmax", "gather", "dynamic_slice", "dynamic_update_slice")
+    ),
+}
+"""Those that ask whether an axis is long enough, for the same reason."""
 _GO_BETWEENS = {"definitely_equal", "definitely_equal_shape", "definitely_equal_one_of_dim"}
 _ANSWERERS = {"array_equal", "array_equiv"}
 """Those whose result is the comparison."""
@@ -225,9 +231,9 @@ def _differs(plain: Callable[..., Any], caller: FrameType, size: Any, other: Any
 
 
 def _ordered(name: str, plain: Callable[..., Any], caller: FrameType, size: Any, other: Any) -> Any:
-    is_checker = caller.f_code.co_filename.startswith(_JAX) and _function_of(caller) in _NEED_ONE
-    if is_checker and (name, other) in (("ge", 1), ("gt", 0), ("lt", 1), ("le", 0)):
-        return name in ("ge", "gt")
+    is_jax = caller.f_code.co_filename.startswith(_JAX)
+    if name in ("ge", "lt") and is_jax and _function_of(caller) in _NEED_ROOM:
+        return name == "ge"
     if not _is_foreign(caller):
         return plain(size, other)
     return getattr(operator, name)(as_value(size), as_value(other))

@@ -65,7 +65,12 @@ def require(condition: Any, message: str) -> None:
     require_p.bind(condition, message=message)
 
 
-_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+}
 _DEEPEST = 12
 
 
@@ -215,7 +220,7 @@ def _as_slice(given: slice, size: Any) -> slice:
         bound = as_value(bound)
         return _name(jnp.where(bound < 0, bound + as_value(size), bound))
 
-    return slice(*map(place, bounds), step)
+    return slice(place(given.start), place(given.stop), step)
 
 
 def _is_open(bound: Any) -> bool:

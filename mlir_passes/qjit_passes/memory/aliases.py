@@ -19,7 +19,7 @@ from qjit_passes.ir.control import (
 from qjit_passes.ir.effects import allocated_by, effects_of
 from qjit_passes.ir.graphs import reachable
 from qjit_passes.ir.module import terminator
-from qjit_passes.ir.types import is_mutable
+from qjit_passes.ir.types import dynamic_axes, is_dynamic, is_mutable, shape_of
 from qjit_passes.ops import Memory
 
 
@@ -93,12 +93,14 @@ def _unchanged(op: Operation) -> dict[int, SSAValue]:
             index: slot.init
             for index, slot in enumerate(slots(op))
             if is_mutable(slot.init) and base_of(slot.yielded) is slot.argument
+            if len(dynamic_axes(slot.init)) < 2 or shape_of(slot.yielded) == shape_of(slot.argument)
         }
     then, otherwise = (terminator(block).operands for block in blocks_of(op))
     return {
         index: base_of(first)
         for index, (first, second) in enumerate(zip(then, otherwise, strict=True))
         if is_mutable(first) and base_of(first) is base_of(second)
+        if not is_dynamic(first) or base_of(first) is first is second
     }
 
 
@@ -122,7 +124,7 @@ def bypass_unchanged(function: FuncOp) -> None:
         for index, buffer in unchanged.items():
             result = op.results[index]
             with b.before(op):
-                same = b.like(buffer, result)
+                same = buffer if is_dynamic(result) else b.like(buffer, result)
             result.replace_all_uses_with(same)
             if carried:
                 carried[index].argument.replace_all_uses_with(same)

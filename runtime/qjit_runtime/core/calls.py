@@ -188,6 +188,17 @@ def qjit_call(binding: PyObject, things: Ptr[Ptr[PyObject]], count: int) -> PyOb
 
 
 @export
+def qjit_run_alone(entry: Entry, arguments: Ptr[Ptr], results: Ptr[Ptr], seed: int) -> Failure:
+    """The one call of an executable, which has no Python. Gives NULL if it has succeeded."""
+    ctx = new_context()
+    seed_generator(ctx, seed)
+    allocator.open_heap(ctx.heap, False)
+    if completes(ctx, entry, arguments, results):
+        return NULL
+    return ctx.failure
+
+
+@export
 def qjit_callback(ctx: Context, index: int, arguments: Ptr[Ptr], results: Ptr[Ptr]) -> None:
     request = k.stack(Request)
     request.index, request.arguments, request.results = index, arguments, results

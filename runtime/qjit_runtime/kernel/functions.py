@@ -150,9 +150,13 @@ class Variable(Addressable):
     def __init__(self, name: str, annotation: Any, count: int, module: str) -> None:
         self.name, self.annotation, self.count, self.module = name, annotation, count, module
 
+    @property
+    def size(self) -> int:
+        return self.count * types.stored(self.annotation).size
+
     def address(self) -> Value:
         unit, type = current(), types.stored(self.annotation)
-        array = f"[{self.count * type.size} x i8]"
+        array = f"[{self.size} x i8]"
         if not unit.owns(self.module):
             unit.declare(self.name, f"@{self.name} = external global {array}")
         elif self.name not in unit.symbols:

@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import json
 import pkgutil
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,22 @@ class Translation(NamedTuple):
     text: str
     imports: list[str]
     exports: list[str]
+    variables: dict[str, int]
+    """The number of whole words in each."""
+
+
+class Image(NamedTuple):
+    """A library as it was loaded, from which another linker can make the same."""
+
+    code: bytes
+    imports: dict[str, int | None]
+    """The address that each was bound to; None for one of the process."""
+    exports: dict[str, int]
+    variables: dict[str, list[int]]
+    """Their words, once they were prepared."""
+
+
+LOADED: "weakref.WeakSet[Library]" = weakref.WeakSet()
 
 
 class Library:
@@ -87,7 +104,8 @@ class Library:
         }
         for thing in exports.values():
             thing.address()
-        return Translation(unit.finish(), unit.imports, list(exports))
+        words = {name: x.size // 8 for name, x in exports.items() if isinstance(x, Variable)}
+        return Translation(unit.finish(), unit.imports, list(exports), words)
 
     def _owns(self, module: str) -> bool:
         inside = f"{module}.".startswith(f"{self.module}.")
@@ -115,9 +133,9 @@ class Library:
         )
 
     def _build(self) -> bytes:
-        text, imports, exports = self.translate()
+        text, *header = self.translate()
         code = llvm.emit_object(llvm.optimise_library(text))
-        return json.dumps([imports, exports]).encode() + b"\n" + code
+        return json.dumps(header).encode() + b"\n" + code
 
     def _import(self, name: str) -> int | None:
         for library in self.needs:
@@ -131,9 +149,14 @@ class Library:
             entry = self._build()
             _STORE.write(self._key, entry)
         header, _, code = entry.partition(b"\n")
-        imports, exports = json.loads(header)
+        imports, exports, variables = json.loads(header)
         bound = {name: address for name in imports if (address := self._import(name))}
         self._loaded = llvm.link(code, bound, exports)
         addresses = {name: self._loaded[name] for name in exports}
         self.prepare(addresses)
+        words = {
+            x: (ctypes.c_uint64 * n).from_address(addresses[x])[:] for x, n in variables.items()
+        }
+        self.image = Image(code, {name: bound.get(name) for name in imports}, addresses, words)
+        LOADED.add(self)
         return addresses

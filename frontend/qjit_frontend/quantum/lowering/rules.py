@@ -184,7 +184,7 @@ class _Resolver:
             self._require_real(parameter, what)
         value = self._value(parameter, np.float64) if is_traced else b.array(parameter)
         if isinstance(value, SSAValue) and is_array(value):
-            return b.load(value, [_lane_for(self.scope, size_of(value), what)])
+            return b.load(value, [_lane_for(self.scope, parameter.size, what)])
         return value
 
     def wire(self, label: Any, what: str) -> int | SSAValue:

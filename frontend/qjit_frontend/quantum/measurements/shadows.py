@@ -31,7 +31,7 @@ def _recipes(seed: int | None, shape: tuple[int, int]) -> Any:
             int
         )
 
-    return lax.scan(draw, None, length=shape[0] * shape[1])[1].reshape(shape)
+    return lax.scan(draw, None, jnp.arange(shape[0] * shape[1]))[1].reshape(shape)
 
 
 def _snapshots(request: Request, shots: Any, **attributes: Any) -> tuple[Any, Any]:

@@ -186,7 +186,7 @@ class Expander:
         """With broadcasting, the row of a parameter that belongs to the running circuit."""
         if np.ndim(value) <= rank:
             return value
-        (lane,) = primitives.lane_p.bind(size=len(value), what=what, results=(INTEGER,))
+        (lane,) = primitives.lane_p.bind(size=np.shape(value)[0], what=what, results=(INTEGER,))
         return lax.dynamic_index_in_dim(value, lane, keepdims=False, allow_negative_indices=False)
 
     def own_row(self, op: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Makes an executable of a program: `linking` gathers its code, and `entry` writes its `main`."""
