@@ -20,7 +20,7 @@ from jax.core import Tracer
 from jax.tree_util import PyTreeDef
 from pennylane.queuing import QueuingManager
 
-from qjit.calling import arguments, handles, pennylane, transforms
+from qjit.calling import arguments, handles, pennylane, pytorch, transforms
 from qjit.calling.arguments import kind_of
 from qjit.calling.axes import generalised
 from qjit.calling.pennylane import flags_of
@@ -117,13 +117,19 @@ class QJIT(Steps):
         again = functools.partial(self._call_slowly, tree, leaves)
         direct = (tree, jax_flags(), *map(kind_of, leaves))
         given, tree = handles.opened(leaves, tree)
-        values = [*map(getval, given)]
+        is_torch = any(map(pytorch.is_tensor, given))
+        values = [*map(pytorch.stand_in if is_torch else getval, given)]
         leaves = arguments.readable(self.original_function, tree, values)
         needed = self._needed.get(tree, frozenset())
         flags = flags_of(values, needed | fixed - {AXES})
         if QueuingManager.recording() and self._applies_gates(tree, leaves):
             return self._apply(tree, *given)  # as Python, so that they reach the caller's circuit
         is_boxed, is_traced = any(map(isbox, given)), any(isinstance(x, Tracer) for x in leaves)
+        if is_torch and is_traced:
+            raise refusal(
+                "A call cannot mix PyTorch's tensors with JAX's transformations", TypeError
+            )
+        is_boxed |= is_torch
         is_open = (
             not (is_boxed or is_traced or AXES in fixed)
             and self._options.abstracted_axes is not None
@@ -149,7 +155,7 @@ class QJIT(Steps):
                 is_simple = not (needed or fixed or executable.trusted)
                 if is_simple and all(map(operator.is_not, direct, itertools.repeat(None))):
                     self._shortcuts[direct] = executable
-        # JAX and Autograd must know the shapes of what they transform.
+        # JAX, Autograd and PyTorch must know the shapes of what they transform.
         is_staged = is_traced or bool(executable.closure) or executable.must_be_staged()
         is_untrue = any(values[k] < 0 for k in executable.trusted)
         if executable.sized_by - fixed and (is_boxed or is_staged or is_untrue):
@@ -161,7 +167,7 @@ class QJIT(Steps):
                 executable.watch.check()
             results = transforms.call(executable, leaves)
         elif is_boxed:
-            results = pennylane.call(executable, given)
+            results = (pytorch if is_torch else pennylane).call(executable, given)
         elif is_staged:
             results = transforms.call(executable, leaves)
         else:

@@ -83,7 +83,20 @@ def pullback(executable: Executable, wrt: tuple[int, ...], leaves: Sequence[Any]
     return _derived(executable, ("vjp", wrt), derivative.gradients, leaves)
 
 
-def _compiled(executable: Executable) -> Executable:
+def pushforward(executable: Executable, wrt: tuple[int, ...], leaves: Sequence[Any]) -> Executable:
+    """The program from the arguments and their tangents, which are `leaves`, to the results'."""
+    derivative = _Derivative(executable, wrt, inexact_positions(executable.function.out_avals))
+    return _derived(executable, ("jvp", wrt), derivative.tangents, leaves)
+
+
+def batched(executable: Executable, axes: tuple[Any, ...], leaves: Sequence[Any]) -> Executable:
+    def mapped(*leaves: Any) -> Any:
+        return vmap(executable.function_to_transform(), in_axes=axes)(*leaves)
+
+    return _derived(executable, ("vmap", axes), mapped, leaves)
+
+
+def compiled(executable: Executable) -> Executable:
     """A derived program is compiled only if it runs: `jax.grad` just transposes its tangents."""
     with compiling(executable.name):
         executable.compile()
@@ -92,7 +105,7 @@ def _compiled(executable: Executable) -> Executable:
 
 @program_p.def_impl
 def run(*leaves: Any, executable: Executable, tangent: Any = None) -> list[Any]:
-    return _compiled(executable).run([readable_leaf(leaf) for leaf in leaves])
+    return compiled(executable).run([readable_leaf(leaf) for leaf in leaves])
 
 
 @program_p.def_effectful_abstract_eval
@@ -131,7 +144,7 @@ def _lower(ctx: Any, *operands: Any, executable: Executable, tangent: Any) -> An
         return mlir.lower_fun(_on_host)(ctx, *operands, executable=executable, tangent=tangent)
     if executable.communicates:
         session.require_threads()
-    binding = _compiled(executable).program.binding
+    binding = compiled(executable).program.binding
     ctx.module_context.add_keepalive(binding)
     # Each ordered effect, such as that of an ordered print, threads a token through the call.
     tokens = dict(ctx.tokens_in.items())
@@ -150,7 +163,7 @@ def _jvp(primals: Any, tangents: Any, *, executable: Executable, tangent: Any) -
     changes = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if derivative.of:
         leaves = [*primals, *(tangents[i] for i in wrt)]
-        linear = _derived(executable, ("jvp", wrt), derivative.tangents, leaves)
+        linear = pushforward(executable, wrt, leaves)
         for i, change in zip(derivative.of, call(linear, leaves, derivative), strict=True):
             changes[i] = change
     return results, changes
@@ -176,10 +189,7 @@ def _transpose(cotangents: Any, *operands: Any, executable: Executable, tangent:
 
 
 def _batch(operands: Any, axes: Any, *, executable: Executable, tangent: Any) -> Any:
-    def mapped(*leaves: Any) -> Any:
-        return vmap(executable.function_to_transform(), in_axes=tuple(axes))(*leaves)
-
-    results = call(_derived(executable, ("vmap", tuple(axes)), mapped, operands), operands)
+    results = call(batched(executable, tuple(axes), operands), operands)
     return results, [0] * len(results)
 
 

@@ -141,6 +141,10 @@ class Executable:
 
     def run(self, leaves: Sequence[Any]) -> list[Any]:
         """The flat results for readable leaves of the right types."""
+        return list(map(operator.call, self._wrappers, self.run_stored(leaves)))
+
+    def run_stored(self, leaves: Sequence[Any]) -> list[np.ndarray]:
+        """As `run`, with the results in the arrays that the program has written."""
         if self.watch is not None:
             self.watch.check()
         if self.communicates:
@@ -160,7 +164,7 @@ class Executable:
             results = self.program(*leaves)
         if self._flags.debug_nans or self._flags.debug_infs:
             self._check_finite(results)
-        return list(map(operator.call, self._wrappers, results))
+        return results
 
     def _check_finite(self, results: Sequence[np.ndarray]) -> None:
         for word, is_bad in (("nan", np.isnan), ("inf", np.isinf)):

@@ -2,7 +2,8 @@
 
 Workers are forked. They need no imports, no `__main__` guard and no copy of the module, which
 would take longer to print and parse than to compile. They run only passes and LLVM: never JAX,
-whose threads a fork leaves behind.
+whose threads a fork leaves behind. On macOS, whose libraries do not survive a fork without an
+`exec`, the jobs run in this process instead, one after another.
 """
 
 import faulthandler
@@ -10,6 +11,7 @@ import os
 import pickle
 import selectors
 import signal
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,16 +31,20 @@ class _Worker:
     output: bytearray = field(default_factory=bytearray)
 
 
+def _outcome(job: Callable[[], Any], name: str) -> Any:
+    try:
+        return job()
+    except CompileError as error:
+        return error
+    except Exception as error:  # a user's own kind of exception may not survive pickling
+        return CompileError(f"Compiling '{name}' raised {error!r}")
+
+
 def _work(job: Callable[[], Any], name: str, pipe: int) -> NoReturn:
     status = 1
     try:
         faulthandler.disable()  # the parent reports a crash, and goes on
-        try:
-            outcome = job()
-        except CompileError as error:
-            outcome = error
-        except Exception as error:  # a user's own kind of exception may not survive pickling
-            outcome = CompileError(f"Compiling '{name}' raised {error!r}")
+        outcome = _outcome(job, name)
         with open(pipe, "wb") as stream:
             stream.write(pickle.dumps(outcome))
         status = 0
@@ -77,6 +83,9 @@ class Workers:
             self._running.close()
 
     def start(self, job: Callable[[], Any], name: str, receive: Receiver) -> None:
+        if sys.platform == "darwin":
+            receive(_outcome(job, name))
+            return
         self._wait_until(self._count - 1)
         reading, writing = os.pipe()
         try:

@@ -33,7 +33,7 @@ def host_features() -> frozenset[str]:
 
 
 def vector_bytes() -> int:
-    """The size of this CPU's widest vector registers."""
+    """The size of this CPU's widest vector registers. NEON's and SSE's have 16 bytes."""
     features = host_features()
     return 64 if "avx512f" in features else 32 if "avx" in features else 16
 

@@ -31,7 +31,7 @@ from qjit_runtime.kernel import intrinsics as k
 
 MOST_THREADS = 256
 MOST_ARGUMENTS = 32
-_LARGE_STACK = 2**24
+_LARGE_STACK = 2**23  # as a main thread has
 _SPINS = 2000  # of 10 to 40 ns each
 _OPAQUE_WORDS = 16  # more than any platform's mutex or condition variable
 
@@ -130,6 +130,17 @@ def _work(unused: Ptr) -> Ptr:
         _take_items(_pool[0])
 
 
+@kernel
+def _start_thread(handle: Ptr[int], start: Callable[[Ptr], Ptr], argument: Ptr) -> int:
+    """Gives 0, or an error's number. By default a thread would have only 512 KiB on macOS."""
+    options = k.stack(int, _OPAQUE_WORDS)
+    libc.pthread_attr_init(options)
+    libc.pthread_attr_setstacksize(options, _LARGE_STACK)
+    code = libc.pthread_create(handle, options, start, argument)
+    libc.pthread_attr_destroy(options)
+    return code
+
+
 @inline
 def _start_workers(pool: _Pool) -> None:
     if pool.workers == 0:
@@ -137,7 +148,7 @@ def _start_workers(pool: _Pool) -> None:
         pool.finished.open()
     handle = k.stack(int)
     while pool.workers + 1 < thread_count[0]:
-        if libc.pthread_create(handle, NULL, _work, NULL):
+        if _start_thread(handle, _work, NULL):
             return  # fewer threads give the same results
         libc.pthread_detach(handle[0])
         pool.workers += 1
@@ -180,12 +191,8 @@ def qjit_parallel_routine(ctx: Context, words: Ptr) -> None:
     if ctx.on_main_thread:
         _call_routine(words)
         return
-    options, handle = k.stack(int, _OPAQUE_WORDS), k.stack(int)
-    libc.pthread_attr_init(options)
-    libc.pthread_attr_setstacksize(options, _LARGE_STACK)
-    code = libc.pthread_create(handle, options, _call_routine, words)
-    libc.pthread_attr_destroy(options)
-    if code:
+    handle = k.stack(int)
+    if _start_thread(handle, _call_routine, words):
         fail(ctx, MemoryError, NO_SITE, "no thread can be started for LAPACK")
     libc.pthread_join(handle[0], NULL)
 

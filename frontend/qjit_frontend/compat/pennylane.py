@@ -18,7 +18,6 @@ import jax
 import jax.extend.core
 import numpy as np
 import pennylane as qml
-from pennylane.capture import ABCCaptureMeta
 from pennylane.measurements import Shots
 from pennylane.queuing import AnnotatedQueue, QueuingManager
 from pennylane.workflow.qnode import _to_qfunc_output_type
@@ -124,7 +123,6 @@ def _is_operator(value: Any) -> bool:
 def construct_operators_from_tracers() -> None:
     """Operators make NumPy arrays of parameters that are lists, such as `[0.1, 0.2]`, and
     `Adder(k, ...)` and others take only a Python integer. An argument has ceased to be either."""
-    plain = ABCCaptureMeta.__call__
 
     def traced(arguments: Any, kinds: str) -> list[Any]:
         leaves = jax.tree.leaves(arguments, _is_operator)
@@ -134,7 +132,7 @@ def construct_operators_from_tracers() -> None:
         is_real = isinstance(argument, list | tuple) and traced(argument, "fc")
         return jax.numpy.array(argument) if is_real else argument
 
-    def construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    def construct(plain: Callable[..., Any], cls: type, /, *args: Any, **kwargs: Any) -> Any:
         try:
             try:
                 return plain(cls, *args, **kwargs)
@@ -148,7 +146,12 @@ def construct_operators_from_tracers() -> None:
                 blame(error, traced(given, "biu"), are_needed=True)
             raise
 
-    ABCCaptureMeta.__call__ = construct
+    def replace_call(metaclass: Any) -> None:
+        plain = metaclass.__call__
+        metaclass.__call__ = lambda cls, /, *args, **kwargs: construct(plain, cls, *args, **kwargs)
+
+    for metaclass in {type(qml.operation.Operator), type(qml.RX)}:
+        replace_call(metaclass)
 
 
 _MAY_BE_COUNTED = {"default.qubit", "default.mixed", "lightning.qubit", "qjit.qubit"}
@@ -271,8 +274,9 @@ def keep_faults_of_basis_states() -> None:
 
 
 def shots_of(qnode: qml.QNode, kwargs: dict[str, Any]) -> Shots:
-    """It takes a keyword argument `shots` out of `kwargs`."""
-    return Shots(qnode._get_shots(kwargs))
+    """It takes the deprecated keyword argument `shots` out of `kwargs`, while PennyLane does."""
+    is_given = "shots" in kwargs and hasattr(qnode, "_get_shots")
+    return Shots(qnode._get_shots(kwargs) if is_given else qnode.shots)
 
 
 def in_returned_structure(result: Any, output: Any, shots: Shots) -> Any:
@@ -290,7 +294,8 @@ def with_last_options(qnode: qml.QNode, **options: Any) -> qml.QNode:
 
 def is_applied(item: Any) -> bool:
     """Whether something queued is part of the circuit, unlike a measurement or an observable."""
-    return getattr(item, "_queue_category", "_ops") == "_ops"
+    is_left_out = getattr(item, "_queue_category", True) is None  # deprecated, for users' classes
+    return not (is_left_out or isinstance(item, qml.measurements.MeasurementProcess))
 
 
 def debugger_of(device: Any) -> Any:

@@ -16,8 +16,7 @@ class KernelError(Exception):
 
 def host_lanes() -> int:
     """How many doubles this CPU's widest vector holds."""
-    features = llvm.host_features()
-    return 8 if "avx512f" in features else 4 if "avx" in features else 2
+    return llvm.vector_bytes() // 8
 
 
 @dataclass(eq=False)
