@@ -4,6 +4,7 @@ llvmlite locks each call but not a sequence of calls, and every module here shar
 machine, so each function below holds a lock of its own from start to finish.
 """
 
+import ctypes
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -90,17 +91,21 @@ def _parse(text: str, context: Any) -> Any:
 def _run(passes: Any, unit: Any, builder: Any) -> None:
     """Uses a pass manager up: LLVM aborts if one is run on a second module."""
     passes.run(unit, builder)
+    _dispose(passes)
+
+
+def _dispose(passes: Any) -> None:
     # Because of the order of its base classes, `close()` would free nothing.
     NewPassManager._dispose(passes)
     passes.detach()
 
 
-def _pass_builder() -> Any:
+def _pass_builder(machine: Any = None) -> Any:
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
     # These two triple the time to compile and make our loops no faster.
     tuning.loop_unrolling = False
     tuning.loop_interleaving = False
-    return binding.create_pass_builder(_machine(2), tuning)
+    return binding.create_pass_builder(machine or _machine(2), tuning)
 
 
 def _definitions(module: Any) -> list[Any]:
@@ -111,13 +116,25 @@ def _has(function: Any, attribute: bytes) -> bool:
     return any(attribute in group.split() for group in function.attributes)
 
 
-def optimise_library(text: str) -> str:
-    """Verifies `text` and optimises it at O2 for this CPU."""
-    # Types and constants live as long as their context, so each module gets its own.
-    with _lock, binding.create_context() as context, _parse(text, context) as module:
-        builder = _pass_builder()
-        _run(builder.getModulePassManager(), module, builder)
-        return str(module)
+def build_library(text: str) -> bytes:
+    """Verifies `text`, optimises it at O2 and generates code, as `emit_object` gives it.
+
+    Several threads may be in here. Each has its own context and target machine, which is all that
+    LLVM asks, so the two long calls go round llvmlite's lock.
+    """
+    lib = binding.ffi.lib
+    with _lock:
+        context, machine = binding.create_context(), _new_machine(2)
+        module, builder = _parse(text, context), _pass_builder(machine)
+        passes = builder.getModulePassManager()
+    with context, module, binding.ffi.OutputString() as error:
+        lib.LLVMPY_RunNewModulePassManager._cfn(passes, module, builder)
+        _dispose(passes)
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise CompileError(f"LLVM cannot generate code: {error}")
+    code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return _with_length(code)
 
 
 def optimise(text: str) -> str:
@@ -126,6 +143,7 @@ def optimise(text: str) -> str:
     The others are either not worth it or, like the kernels of generics, emitted in their final
     form; LLVM's whole pipeline would double the time to compile and leave them as they are.
     """
+    # Types and constants live as long as their context, so each module gets its own.
     with _lock, binding.create_context() as context, _parse(text, context) as module:
         if "alwaysinline" in text:
             passes = binding.create_new_module_pass_manager()
@@ -144,7 +162,10 @@ def _object(module: Any, cold: bool, alone: bool) -> bytes:
     for function in () if alone else _definitions(module):
         if _has(function, b"optnone") != cold:
             function.linkage = "available_externally"
-    code = bytes(_machine(0 if cold else 2).emit_object(module))
+    return _with_length(bytes(_machine(0 if cold else 2).emit_object(module)))
+
+
+def _with_length(code: bytes) -> bytes:
     return len(code).to_bytes(8, "little") + code
 
 

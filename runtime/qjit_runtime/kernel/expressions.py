@@ -6,7 +6,6 @@ rewritten into calls, and the built-in functions that would insist on a number a
 
 import ast
 import builtins
-import copy
 import functools
 from collections.abc import Callable
 from types import CodeType
@@ -110,5 +109,6 @@ class _Rewriter(ast.NodeTransformer):
 
 @functools.cache
 def compiled(node: ast.expr, file: str) -> CodeType:
-    rewritten = ast.copy_location(_Rewriter().visit(copy.deepcopy(node)), node)
+    """It rewrites the parts of the node in place, which a second time leaves them as they are."""
+    rewritten = ast.copy_location(_Rewriter().visit(node), node)
     return compile(ast.fix_missing_locations(ast.Expression(rewritten)), file, "eval")

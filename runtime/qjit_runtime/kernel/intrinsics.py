@@ -1,5 +1,6 @@
 """What kernels can do beyond Python's operators: memory, vectors, bits, mathematics and atomics."""
 
+import platform
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -256,8 +257,7 @@ def compare_and_swap(pointer: Any, expected: Any, value: Any) -> Any:
 
 def pause() -> None:
     """Tells the CPU that this thread is spinning."""
-    features = llvm.host_features()
-    if "sse2" in features:
+    if "sse2" in llvm.host_features():
         intrinsic("llvm.x86.sse2.pause", VOID)
-    elif "neon" in features:
+    elif platform.machine() in ("aarch64", "arm64"):
         intrinsic("llvm.aarch64.hint", VOID, Value(INT32, "1"))

@@ -6,27 +6,34 @@ import functools
 import importlib
 import importlib.util
 import json
+import logging
+import os
 import pkgutil
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from qjit_runtime import llvm
 from qjit_runtime.kernel.functions import Kernel, Variable
+from qjit_runtime.kernel.shards import shards
 from qjit_runtime.kernel.unit import CURRENT, Unit, host_lanes
 from qjit_runtime.locks import fork_safe_lock
 from qjit_runtime.store import Store, digest, source_digest
 
 _STORE = Store("kernels", least_limit=2**24)  # a small limit is meant for programs
 _RUNTIME = Path(__file__).parents[1]
+_MOST_BUILDERS, _PATIENCE_SECONDS = 8, 2
+_NOTICE = "qjit is building its kernels for this processor. They are cached for later runs."
 
 _lock = fork_safe_lock()
 
 
 class Translation(NamedTuple):
-    text: str
+    definitions: list[str]
     imports: list[str]
     exports: list[str]
     variables: dict[str, int]
@@ -45,6 +52,24 @@ class Image(NamedTuple):
 
 
 LOADED: "weakref.WeakSet[Library]" = weakref.WeakSet()
+
+
+class _Builder(ThreadPoolExecutor):
+    """Compiles on all the cores, and says what is going on if that takes long."""
+
+    def __init__(self) -> None:
+        super().__init__(min(os.cpu_count() or 1, _MOST_BUILDERS))
+        self._notice = threading.Timer(
+            _PATIENCE_SECONDS, logging.getLogger("qjit").warning, [_NOTICE]
+        )
+
+    def start(self) -> None:
+        if self._notice.ident is None:
+            self._notice.start()
+
+    def __exit__(self, *details: Any) -> None:
+        self._notice.cancel()
+        self.shutdown(cancel_futures=True)
 
 
 class Library:
@@ -79,8 +104,8 @@ class Library:
         """The address of each export. The first use builds or loads the library."""
         if self._addresses is None:
             with _lock:
-                self._addresses = self._addresses or self._load()
-        return self._addresses
+                self._load_with_needs()
+        return self.image.exports
 
     def function(self, name: str, result: Any, *parameters: Any) -> Any:
         """An export as a ctypes function, which releases the GIL while it runs."""
@@ -132,10 +157,32 @@ class Library:
             self.module, str((self.lanes, self.is_single)), llvm.fingerprint(), *sources, *needs
         )
 
-    def _build(self) -> bytes:
-        text, *header = self.translate()
-        code = llvm.emit_object(llvm.optimise_library(text))
-        return json.dumps(header).encode() + b"\n" + code
+    def _fetch(self, builder: "_Builder") -> Callable[[], bytes]:
+        """A function that gives the cache's entry, once the builder has made it if need be."""
+        if (entry := _STORE.read(self._key)) is not None:
+            return lambda: entry
+        builder.start()
+        definitions, *header = self.translate()
+        jobs = [builder.submit(llvm.build_library, x) for x in shards(definitions, self._key[:8])]
+
+        def finish() -> bytes:
+            built = json.dumps(header).encode() + b"\n" + b"".join(job.result() for job in jobs)
+            _STORE.write(self._key, built)
+            return built
+
+        return finish
+
+    def _unloaded(self) -> Iterator["Library"]:
+        """Each comes after those that it needs."""
+        if self._addresses is None:
+            yield from (each for library in self.needs for each in library._unloaded())
+            yield self
+
+    def _load_with_needs(self) -> None:
+        with _Builder() as builder:
+            entries = {x: x._fetch(builder) for x in dict.fromkeys(self._unloaded())}
+            for library, entry in entries.items():
+                library._addresses = library._load(entry())
 
     def _import(self, name: str) -> int | None:
         for library in self.needs:
@@ -143,11 +190,7 @@ class Library:
                 return library.addresses[name]
         return self.bind(name)
 
-    def _load(self) -> dict[str, int]:
-        entry = _STORE.read(self._key)
-        if entry is None:
-            entry = self._build()
-            _STORE.write(self._key, entry)
+    def _load(self, entry: bytes) -> dict[str, int]:
         header, _, code = entry.partition(b"\n")
         imports, exports, variables = json.loads(header)
         bound = {name: address for name in imports if (address := self._import(name))}

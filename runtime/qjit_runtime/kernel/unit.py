@@ -90,10 +90,10 @@ class Unit:
             self.definitions.append(f"{symbol} = private constant {initialiser}, align 64")
         return self.symbols[key]
 
-    def finish(self) -> str:
+    def finish(self) -> list[str]:
         while self.pending:
             self.pending.popleft()()
-        return "\n\n".join(self.definitions) + "\n"
+        return self.definitions
 
 
 CURRENT: ContextVar[Unit] = ContextVar("unit")
