@@ -10,6 +10,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [".ci/site.py:FencedExamples"]
             force_inspection: true
             members_order: source
             separate_signature: true
@@ -17,7 +18,7 @@ plugins:
             show_root_heading: true
             show_source: false
             heading_level: 3
-markdown_extensions: [pycon, pymdownx.highlight, pymdownx.superfences, tables, toc]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, toc]
 validation:
   anchors: warn
 not_in_nav: examples/*

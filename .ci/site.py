@@ -3,9 +3,20 @@
 import re
 from pathlib import Path
 
+import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
+
+
+class FencedExamples(griffe.Extension):
+    """Markdown would take the `>>>` of a docstring's example for a quotation."""
+
+    def on_instance(self, *, obj, **_):
+        if obj.docstring:
+            obj.docstring.value = re.sub(
+                r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value
+            )
 
 
 def _docstrings():

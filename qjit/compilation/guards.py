@@ -72,6 +72,9 @@ def compiling(name: str) -> Iterator[None]:
         with_line(error, raising_line(error.__traceback__) or current_line())
         raise
     except Exception as error:
+        if "Tensor that requires grad" in str(error):  # PyTorch's advice would lose the gradient
+            message = "A trainable tensor must reach a compiled function as an argument"
+            raise refusal(message, line=raising_line(error.__traceback__)) from None
         if not _is_internal(error):
             raise
         summary = "".join(traceback.format_exception_only(error)).splitlines()[0][:200]

@@ -38,6 +38,7 @@ _THREAD_CONTROLS = (
     ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
 )
 _PACKAGES = {"openblas32": "scipy_openblas32", "openblas64": "scipy_openblas64"}
+_KEPT: list[object] = []  # loaded code may point to these after their provider has gone
 
 Lookup = Callable[[str], int | None]
 
@@ -117,6 +118,7 @@ class Provider:
         self._check_product()
         controls = ([*map(self._lookup, names)] for names in _THREAD_CONTROLS)
         self._threads = (ctypes.c_void_p * 2)(*next(filter(all, controls), ()))
+        _KEPT.append(self._threads)
 
     def _find(self, routine: str) -> tuple[str, int]:
         symbols = [spelling.format(routine) for spelling in self._spellings or _SPELLINGS]

@@ -191,9 +191,8 @@ def test_pickling():
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
-        ({"async_qnodes": True}, qjit.CompileError, "async_qnodes is not supported"),
         ({"pass_plugins": ["a.so"]}, qjit.CompileError, "pass_plugins is not supported"),
-        ({"capture": True}, qjit.CompileError, "capture is not supported"),
+        ({"capture": "all"}, ValueError, "capture must be one of"),
         ({"autograph_include": ["a"]}, qjit.CompileError, "needs autograph=True"),
         ({"pipelines": [("Quantum", ["cse"])]}, qjit.CompileError, "the stages are capture"),
         ({"pipelines": [("simplify", ["cse"])]}, qjit.CompileError, "takes xDSL passes"),

@@ -235,6 +235,7 @@ POOL = """
 """
 
 
+@pytest.mark.slow
 def test_forked_worker_can_do_arithmetic_on_a_result():
     def run(kind):
         command = [sys.executable, "-c", textwrap.dedent(POOL), kind]

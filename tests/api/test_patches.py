@@ -1,6 +1,7 @@
 """What we change in JAX and PennyLane is listed, and plain programs do not notice it."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -78,6 +79,7 @@ def test_a_plain_qnode_may_apply_gates_from_another_thread():
     assert qnode(circuit, 1)() == -1
 
 
+@pytest.mark.slow
 def test_pennylane_is_whole_if_we_are_imported_first():
     script = "import qjit, pennylane as qml; gates = qml.from_qasm3('qubit a; x a;')\n"
     script += "print(len(qml.tape.make_qscript(gates)()))"
@@ -114,3 +116,38 @@ def test_private_names_stay_in_compat_and_are_in_the_manual():
     assert {file: x for file, x in found.items() if x and file.parent.name != "compat"} == {}
     names = set().union(*found.values())
     assert len(names) > 10 and [name for name in names if name not in page] == []
+
+
+def private_names_of_pennylane():
+    """Objects of PennyLane's, each with the private names that we take from it."""
+    devices = {name: qml.device(name, wires=1) for name in ("default.qubit", "null.qubit")}
+    return [
+        (qml.QueuingManager, "_active_contexts"),
+        (qml.queuing.AnnotatedQueue, "_lock"),
+        (qml.QNode, "_get_shots"),
+        (importlib.import_module("pennylane.workflow.qnode"), "_to_qfunc_output_type"),
+        (qml.transforms.merge_rotations(atol=1e-9), "_kwargs"),
+        (qml.CompilePipeline(), "_compile_pipeline"),
+        (qml.PauliRot(0.1, "X", 0), "_queue_category _hyperparameters"),
+        (qml.sample(), "_dtype"),
+        (devices["default.qubit"], "_debugger _wires _rng _prng_seed _prng_key"),
+        (devices["null.qubit"], "_target_device"),
+        (qml.device("default.tensor", wires=2), "_max_bond_dim _cutoff"),
+        (qml.wires.Wires(0), "_labels _hash"),
+        (qml.wires, "_process"),
+        (qml.pauli.PauliWord, "_matmul"),
+        (importlib.import_module("pennylane.ops.op_math.prod"), "_swappable_ops"),
+        (
+            qml.X(0) @ qml.Y(0),
+            "_build_pauli_rep _pauli_rep _overlapping_ops _has_overlapping_wires",
+        ),
+        (qml.X(0) + qml.Y(0), "_grouping_indices"),
+    ]
+
+
+def test_each_private_name_of_pennylane_is_still_there():
+    pairs = [(owner, x) for owner, names in private_names_of_pennylane() for x in names.split()]
+    assert [f"{owner!r}.{name}" for owner, name in pairs if not hasattr(owner, name)] == []
+    found = foreign_private_names()
+    used = [x for file, x in found.items() if file.stem in ("pennylane", "operator_algebra")]
+    assert set().union(*used) <= {name for _, name in pairs}

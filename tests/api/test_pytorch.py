@@ -115,7 +115,7 @@ def test_other_arguments_and_results():
 
 def test_a_trainable_tensor_that_is_no_argument_is_refused():
     weights = tensor(1, 3, 3)
-    with pytest.raises(RuntimeError, match="as an argument"):
+    with pytest.raises(qjit.CompileError, match="as an argument"):
         qjit.qjit(lambda x: model(x, weights))(tensor(3))
 
 

@@ -58,6 +58,7 @@ def test_negative_power_of_a_loop_index_is_a_fraction():
     close(qjit.qjit(node(1)(f))(), np.cos(1.875))
 
 
+@pytest.mark.slow
 def test_qasm_loads_when_qjit_is_imported_before_pennylane():
     code = "import qjit, pennylane as qml; qml.from_qasm3('qubit a; ry(0.3) a;')()"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=100)

@@ -29,6 +29,8 @@ def prose(page):
 
 @each([page for page in PAGES if BLOCK.search(page.read_text("utf-8"))])
 def test_code_runs(page, capsys, monkeypatch):
+    if "torch" in page.stem:
+        pytest.importorskip("torch")
     text, module = page.read_text("utf-8"), types.ModuleType("page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for block in BLOCK.finditer(text):
@@ -39,7 +41,7 @@ def test_code_runs(page, capsys, monkeypatch):
         assert block[2] is None or trimmed(printed) == trimmed(block[2])
 
 
-@each(PAGES)
+@each([*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page

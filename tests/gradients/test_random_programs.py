@@ -1,6 +1,6 @@
 """First and second derivatives of random programs against JAX, with every free accounted for.
 
-QJIT_TEST_PROGRAMS=2000 runs that many instead of the quick sample.
+With `-m ""`, QJIT_TEST_PROGRAMS=2000 runs that many instead of the quick sample.
 """
 
 import os
@@ -19,6 +19,10 @@ from random_programs import SIZE, program
 from traces import counted
 
 COUNT = int(os.environ.get("QJIT_TEST_PROGRAMS", 16))
+
+
+def seeds(count):
+    return [pytest.param(k, marks=[pytest.mark.slow] * (2 * k >= count)) for k in range(count)]
 
 
 def derivatives(f, lib, x, s, n, direction, second):
@@ -51,7 +55,7 @@ def derivatives(f, lib, x, s, n, direction, second):
     return slope(x, s), products[second % len(products)]()
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", seeds(COUNT))
 def test_derivatives_match_jax(seed):
     x, direction = jax.numpy.asarray(np.random.default_rng(seed).uniform(-1, 1, (2, SIZE)))
     ours, theirs = program(seed, ours=True), program(seed, ours=False)
@@ -65,7 +69,7 @@ def test_derivatives_match_jax(seed):
     assert after.allocations - before.allocations == after.frees - before.frees
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 2))
+@pytest.mark.parametrize("seed", seeds(COUNT // 2))
 def test_one_program_serves_all_sizes(seed):
     ours, theirs = program(seed, True, is_open=True), program(seed, False, is_open=True)
     traced = counted(lambda *xs: derivatives(ours, qjit, *xs, seed % 4))

@@ -105,6 +105,7 @@ def test_gradient_through_a_state_and_outcomes():
     )
 
 
+@pytest.mark.slow
 def test_the_device_itself_gives_what_the_chain_cannot():
     def circuit(x):
         qml.RY(x, 0)

@@ -71,6 +71,7 @@ def test_ranks_match_a_single_process(size, tmp_path):
     compare(tmp_path, size)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_and_then_a_failure_of_one_ends_the_job(tmp_path):
     job = launch(2, HERE / "on_ranks.py", tmp_path, "--fail")
     assert "x must be positive" in job.stderr and "rank 1 failed" in job.stderr, job.stderr
@@ -88,6 +89,7 @@ def test_open_mpi_whose_handles_are_pointers(tmp_path):
     compare(tmp_path, 1)
 
 
+@pytest.mark.slow
 def test_nothing_else_starts_mpi_or_needs_it():
     script = """if True:
         import sys, qjit

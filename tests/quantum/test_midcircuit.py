@@ -150,6 +150,7 @@ def test_postselected_state_and_gradient_are_normalised():
     assert_same(qjit.qjit(results)(1.1), expected)
 
 
+@pytest.mark.slow
 def test_derivatives_through_many_collapses():
     rounds = 23
 

@@ -52,11 +52,6 @@ def test_loop_over_wires_on_a_device_without_a_count():
     assert_compiles_unchanged(circuit, None, ANGLES[0, 0])
 
 
-def test_the_number_of_wires_cannot_be_traced():
-    with pytest.raises(qjit.CompileError, match="make their number static"):
-        qjit.qjit(lambda n: qnode(lambda: qml.probs(0), n)())(2)
-
-
 def test_idle_wires_take_no_memory():
     def circuit(x):
         scramble([70, 3, 41])

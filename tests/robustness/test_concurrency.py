@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -118,3 +119,11 @@ def test_a_forked_child_calls_compiles_and_draws_its_own_shots():
     child.join()
     assert theirs[0] == ours[0] == pytest.approx((np.cos(0.7), 0.123))
     assert theirs[1] != ours[1]
+
+
+def test_nothing_is_forked_on_macos(monkeypatch):
+    double = qjit.qjit(lambda x: 2.015625 * x, verbose=True)  # which no cache serves
+    monkeypatch.setattr("qjit.compilation.workers.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.delattr("os.fork")
+    qjit.compile_all([(double, (0.0,))], workers=2)
+    assert double.jaxpr is not None and double(2.0) == 4.03125

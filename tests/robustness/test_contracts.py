@@ -50,6 +50,7 @@ TWO_DEVICES = {
 }
 
 
+@pytest.mark.slow
 def test_data_parallel_gradient_under_shard_map():
     succeeds(
         """

@@ -276,6 +276,7 @@ print(function(1.0))
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_llvm_frees_a_string_does_not_crash():
     command = [sys.executable, "-c", FREEING_TEXT]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)

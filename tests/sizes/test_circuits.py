@@ -47,6 +47,7 @@ def test_noise_on_a_number_of_wires():
     assert_one_program(noisy, noisy, WIDTHS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ours", "theirs"), [(qjit.grad, jax.grad), (qjit.hessian, jax.hessian)])
 def test_derivatives_on_a_number_of_wires(ours, theirs):
     def last(n):

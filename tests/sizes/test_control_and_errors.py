@@ -130,10 +130,11 @@ def test_a_size_that_cannot_be_compiled_in_is_refused_with_its_line():
 )
 def test_a_wrong_size_raises_with_its_line_and_leaks_nothing(function, wrong, kind, words):
     compiled = qjit.qjit(traced := counted(function))
+    before = qjit.debug.memory_stats().live_bytes
     with pytest.raises(kind, match=rf"errors.py:\d+: .*{words}"):
         compiled(wrong)
     assert_same(compiled(2), function(2))
-    assert (traced.traces, qjit.debug.memory_stats().live_bytes) == (1, 0)
+    assert (traced.traces, qjit.debug.memory_stats().live_bytes) == (1, before)
 
 
 def test_transformations_from_outside():

@@ -162,11 +162,6 @@ def advising() -> Iterator[None]:
         error.args = (_advice(error),)
         with_line(error, raising_line(error.__traceback__))
         raise
-    except RuntimeError as error:
-        if "Tensor that requires grad" in str(error):  # PyTorch's advice would lose the gradient
-            error.args = ("A trainable tensor must reach a compiled function as an argument",)
-            with_line(error, raising_line(error.__traceback__))
-        raise
 
 
 def note_autograph(error: Exception) -> None:
