@@ -4,20 +4,7 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 hooks: [.ci/site.py]
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            extensions: [".ci/site.py:FencedExamples"]
-            force_inspection: true
-            members_order: source
-            separate_signature: true
-            show_bases: false
-            show_root_heading: true
-            show_source: false
-            heading_level: 3
+plugins: [search]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, toc]
 validation:
   anchors: warn

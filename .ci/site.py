@@ -1,29 +1,34 @@
 """Hooks for MkDocs. They add the pages that are not in `docs/`, and mend the links to those."""
 
+import inspect
+import operator
 import re
 from pathlib import Path
 
-import griffe
 from mkdocs.structure.files import File
+
+import qjit
 
 ROOT = Path(__file__).parents[1]
 
 
-class FencedExamples(griffe.Extension):
-    """Markdown would take the `>>>` of a docstring's example for a quotation."""
-
-    def on_instance(self, *, obj, **_):
-        if obj.docstring:
-            obj.docstring.value = re.sub(
-                r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value
-            )
+def _entry(name):
+    value = operator.attrgetter(name)(qjit)
+    text = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", inspect.getdoc(value))
+    text = re.sub(r"(?m)^    (\w[\w, ]*): ", r"- `\1`: ", text.replace("Args:\n", ""))
+    if isinstance(value, type) and issubclass(value, Exception):
+        return f"### {name}\n\n{text}"
+    parameters = [
+        x.replace(annotation=x.empty) for x in inspect.signature(value).parameters.values()
+    ]
+    return f"### {name}\n\n**`{name}{inspect.Signature(parameters)}`**\n\n{text}"
 
 
 def _docstrings():
     """An entry for each name of the API reference, under the same headings."""
     listed = (ROOT / "docs/api.md").read_text("utf-8").partition("## Commands")[0]
     lines = re.findall(r"^(## .*)|^\| `([\w.]+)[(`]", listed, re.MULTILINE)
-    return "\n\n".join(["# Docstrings", *(title or f"::: qjit.{name}" for title, name in lines)])
+    return "\n\n".join(["# Docstrings", *(title or _entry(name) for title, name in lines)])
 
 
 def on_files(files, config):
