@@ -6,7 +6,8 @@ and its batched forms are further programs of ours, each compiled once.
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from qjit.compilation.executable import Executable
 from qjit.compilation.guards import compiling
 from qjit_frontend.classical import vmap
 from qjit_frontend.compat.jax import (
+    held_weakly,
     ordered_effect,
     varying_alike,
     varying_as,
@@ -37,7 +39,9 @@ program_p = Primitive("qjit")
 program_p.multiple_results = True
 
 
-class _Derivative(NamedTuple):
+@held_weakly
+@dataclass(frozen=True)
+class _Derivative:
     """That of a program's results at the positions `of`, by its arguments at `wrt`."""
 
     executable: Executable

@@ -43,7 +43,8 @@ def assert_same_samples(function, *arguments, ulps=2000):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_scaled_uniforms_are_exact(dtype):
     def samples(key, x):
-        bounds = [(-0.3, x), (-0.3, 2.1), (x, 5), (0, x), (-x, x * jnp.arange(1, 4, dtype=dtype))]
+        # No bound is a product, which XLA might round together with the sampler's subtraction.
+        bounds = [(-0.3, x), (-0.3, 2.1), (x, 5), (0, x), (-x, x + jnp.arange(1, 4, dtype=dtype))]
         draws = [random.uniform(key, (500, 3), dtype, *pair) for pair in bounds]
         return draws, [random.uniform(k, (), dtype, -0.3, x) for k in random.split(key, 20)]
 
