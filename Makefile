@@ -39,7 +39,8 @@ test-openmpi: $(VENV)/.test
 
 # On aarch64 under qemu-user, which is ten times as slow and can start no second Python.
 ARM_TESTS ?= tests/runtime tests/simulator tests/llvm tests/methods/test_lanes.py \
-	tests/methods/test_single_precision.py tests/methods/test_stabiliser.py \
+	tests/methods/test_single_precision.py tests/methods/test_light_cones.py \
+	"tests/methods/test_stabiliser.py::test_teleports_along_a_thousand_qubits[lightning.qubit]" \
 	tests/methods/test_chains.py tests/quantum/test_derivatives.py tests/classical/test_fourier.py \
 	tests/classical/test_callbacks.py tests/linalg/test_products.py
 test-arm:

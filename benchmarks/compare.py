@@ -21,6 +21,8 @@ from pathlib import Path
 
 import timing
 
+SKIP_WORK = ("qft_22q", "feed_forward_shots")
+"""Their ratios come mostly from gates that qjit need not run, so the means leave them out."""
 COLUMNS = {"call": ("call ms", 1e3, 3), "first": ("first s", 1, 2), "mb": ("MB", 1, 0)}
 
 
@@ -88,16 +90,17 @@ def main():
     extra = ["peer", "ratio"] if options.peer else []
     titles = [word for title, *_ in COLUMNS.values() for word in (title, *extra)]
     print(" " * 22 + "".join(f"{title:>10}" for title in titles))
-    names, results = options.names or workload_names(), []
+    names, results = options.names or workload_names(), {}
     with tempfile.TemporaryDirectory() as cache:
         for name in names:
             try:
-                results.append(compare(sides, name, options.rounds, cache))
-                print(row(name, results[-1]), flush=True)
+                results[name] = compare(sides, name, options.rounds, cache)
+                print(row(name, results[name]), flush=True)
             except (RuntimeError, ValueError) as error:
                 print(f"{name:22}{error}")
-    for key in ("call", "first") if options.peer and results else ():
-        ratios = [peer[key] / ours[key] for ours, peer in results]
+    counted = [sides for name, sides in results.items() if name not in SKIP_WORK]
+    for key in ("call", "first") if options.peer and counted else ():
+        ratios = [peer[key] / ours[key] for ours, peer in counted]
         mean = statistics.geometric_mean(ratios)
         print(f"{key}: geometric mean {mean:.1f}x, worst {min(ratios):.1f}x")
     return int(len(results) < len(names))

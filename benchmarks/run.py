@@ -21,6 +21,8 @@ BENCHMARKS = {
     "counting": None,
     "passes": None,
     "methods": None,
+    "sizes": None,
+    "torch_layer": None,
     "tape": None,
     "ranks": None,
 }

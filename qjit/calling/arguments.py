@@ -1,6 +1,7 @@
 """The leaves of a call's arguments: their types, and the form in which programs read them."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -61,6 +62,7 @@ def readable_leaf(leaf: Any) -> Any:
     return array
 
 
+@functools.cache
 def _is_number(dtype: np.dtype) -> bool:
     return dtype.kind not in "mM" and jnp.issubdtype(dtype, jnp.number)
 

@@ -102,8 +102,9 @@ def batched(executable: Executable, axes: tuple[Any, ...], leaves: Sequence[Any]
 
 def compiled(executable: Executable) -> Executable:
     """A derived program is compiled only if it runs: `jax.grad` just transposes its tangents."""
-    with compiling(executable.name):
-        executable.compile()
+    if not executable.is_loaded:
+        with compiling(executable.name):
+            executable.compile()
     return executable
 
 

@@ -81,7 +81,7 @@ class Executable:
         cacheable = not (options.user_passes or options.keep_intermediate or self._listeners)
         self._key = cache.key_of(captured.module) if cacheable else None
         self._wrappers = [wrapper(aval, options.returns_numpy) for aval in self.function.out_avals]
-        self._is_loaded = False
+        self.is_loaded = False
         self.derived: dict[Any, Executable] = {}
         """The programs that JAX's transformations have made of this one."""
         self._converts = any(stored_dtype(aval) != aval.dtype for aval in self.function.in_avals)
@@ -105,7 +105,7 @@ class Executable:
 
     def compile(self) -> None:
         """Does nothing if the code is there."""
-        if not self._is_loaded and not self.load_cached():
+        if not self.is_loaded and not self.load_cached():
             self.finish(*self.lower())
 
     def load_cached(self) -> bool:
@@ -126,7 +126,7 @@ class Executable:
     def _start(self, lowered: Lowered) -> None:
         self._module = None
         self.load(lowered)
-        self._is_loaded = True
+        self.is_loaded = True
         for listener in self._listeners:
             listener(self.name, self.recorder.stages)
         self._listeners = []

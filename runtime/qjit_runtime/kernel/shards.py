@@ -68,7 +68,7 @@ class _Graph:
 
 
 def shards(definitions: Sequence[str], tag: str) -> list[str]:
-    """The modules. A private function that they share gets the `tag` of its library in its name."""
+    """The modules, longest first. A private function that they share gets `tag` in its name."""
     if sum(text.count("\n") for text in definitions) < 2 * _LINES_IN_A_SHARD:
         return ["\n\n".join(definitions) + "\n"]
     graph = _Graph(definitions)
@@ -82,4 +82,4 @@ def shards(definitions: Sequence[str], tag: str) -> list[str]:
     def tagged(symbol: re.Match[str]) -> str:
         return f"{symbol[0]}.{tag}" if symbol[1] in private else symbol[0]
 
-    return [_SYMBOL.sub(tagged, graph.module(group)) for group in groups]
+    return sorted((_SYMBOL.sub(tagged, graph.module(group)) for group in groups), key=len)[::-1]
