@@ -7,16 +7,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 DOCS = Path(__file__).parents[1] / "docs"
-ROW = re.compile(r"^\| `(\w+)` \|.*? ([\d,.]+)x \|.*? ([\d,.]+)x \|", re.MULTILINE)
+SIDE = r" [\d,.]+ \| `?([A-Za-z.]+)`? \| ([\d,.]+)x \|"
+ROW = re.compile(rf"^\| `(\w+)` \|{SIDE}{SIDE}$", re.MULTILINE)
 
-names, *columns = zip(*ROW.findall((DOCS / "performance.md").read_text()), strict=True)
+names, *columns = zip(*ROW.findall((DOCS / "performance.md").read_text("utf-8")), strict=True)
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
 figure, axes = plt.subplots(figsize=(7.5, 6), layout="constrained")
-for shift, label, column in zip((-0.2, 0.2), ("Steady call", "First call"), columns, strict=True):
-    ratios = np.array([float(cell.replace(",", "")) for cell in column])
+sides = (-0.2, "Steady call", *columns[:2]), (0.2, "First call", *columns[2:])
+for shift, label, rivals, cells in sides:
+    ratios = np.array([float(cell.replace(",", "")) for cell in cells])
     bars = axes.barh(np.arange(len(names)) + shift, ratios - 1, 0.4, left=1, label=label)
-    axes.bar_label(bars, [f"{cell}x" for cell in column], padding=2, fontsize=7)
-axes.set(xscale="log", xlim=(1, 2e4), xlabel="Times faster than Catalyst 0.15")
+    labels = [f"{cell}x {rival}" for cell, rival in zip(cells, rivals, strict=True)]
+    axes.bar_label(bars, labels, padding=2, fontsize=7)
+axes.set(xscale="log", xlim=(0.02, 3e4), xlabel="Times faster than the best other tool")
+axes.axvline(1, color="black", linewidth=0.8)
 axes.set_yticks(range(len(names)), names)
 axes.invert_yaxis()
 axes.legend(frameon=False)
