@@ -33,7 +33,6 @@ from qjit_frontend.mpi.handles import ranks_for_state
 from qjit_frontend.quantum.direct import running
 from qjit_frontend.quantum.direct.listing import COMPILED, NeedsCompiling
 from qjit_frontend.quantum.direct.varied import is_trainable, with_own_parameters
-from qjit_frontend.quantum.operators.expansion import is_users
 from qjit_frontend.quantum.primitives import TARGET, Target
 from qjit_frontend.tracing.source import current_line, with_line
 from qjit_frontend.tracing.state import setting
@@ -66,7 +65,7 @@ def _is_sampled(measurement: Any) -> bool:
     is_of_state = isinstance(measurement, StateMeasurement) and not isinstance(
         measurement, SampleMeasurement
     )
-    return not (is_of_state and is_users(type(measurement)))
+    return not is_of_state or type(measurement).__module__.startswith(qml.measurements.__name__)
 
 
 @simulator_tracking
