@@ -157,3 +157,14 @@ def test_a_batch_of_any_size(batched):
         [np.sin(np.arange(2.0 * n)).reshape(n, 2) for n in (5, 1, 40)],
         abstracted_axes={0: "batch"},
     )
+
+
+def test_a_growing_circuit_prints_once_in_each_call(capsys):
+    def flip(wire):
+        qml.X(wire)
+        qjit.debug.print("flipped")
+        return qml.probs()
+
+    compiled = qjit.qjit(qml.QNode(flip, qml.device("lightning.qubit")))
+    assert [compiled(wire).size for wire in (2, 3)] == [8, 16]
+    assert capsys.readouterr().out == "flipped\n" * 2

@@ -15,7 +15,7 @@ from jax.interpreters import batching
 from xdsl.ir import SSAValue
 
 from qjit_frontend.classical.values import freeze, thaw
-from qjit_frontend.compat.jax import effect
+from qjit_frontend.compat.jax import effect, even_on_constants
 from qjit_frontend.derivatives.custom import call_with_rules
 from qjit_frontend.derivatives.primitive import make_transformable
 from qjit_frontend.lowering.engine import Equation, Scope, rule
@@ -147,7 +147,8 @@ def callback(callback_fn: Callable[..., Any]) -> Callable[..., None]:
     @wraps(callback_fn)
     def staged(*args: Any, **kwargs: Any) -> None:
         if _is_traced((args, kwargs)):
-            jax.debug.callback(callback_fn, *args, **kwargs)
+            with even_on_constants():
+                jax.debug.callback(callback_fn, *args, **kwargs)
         else:
             callback_fn(*args, **kwargs)
 
@@ -213,7 +214,8 @@ def debug_assert(condition: Any, error: str) -> None:
             raise RuntimeError(error)
 
     if is_capturing():
-        assert_p.bind(jnp.all(jnp.asarray(condition)), message=str(error))
+        with even_on_constants():
+            assert_p.bind(jnp.all(jnp.asarray(condition)), message=str(error))
     else:
         callback(check)(condition)
 

@@ -122,6 +122,11 @@ def held_weakly(kind: type[T]) -> type[T]:
     return kind
 
 
+def even_on_constants() -> Any:
+    """Within `jax.ensure_compile_time_eval`, an effect without traced operands would happen now."""
+    return importlib.import_module("jax._src.config").eager_constant_folding(False)
+
+
 def is_eager() -> bool:
     """Whether JAX is transforming nothing, so that a primitive would run at once."""
     return jax.extend.core.find_top_trace(()) is _CORE.eval_trace
