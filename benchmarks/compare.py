@@ -21,7 +21,7 @@ from pathlib import Path
 
 import timing
 
-SKIP_WORK = ("qft_22q", "feed_forward_shots")
+SKIP_WORK = ("qft_22q", "trotter_20q", "feed_forward_shots")
 """Their ratios come mostly from gates that qjit need not run, so the means leave them out."""
 COLUMNS = {"call": ("call ms", 1e3, 3), "first": ("first s", 1, 2), "mb": ("MB", 1, 0)}
 

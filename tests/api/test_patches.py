@@ -151,3 +151,23 @@ def test_each_private_name_of_pennylane_is_still_there():
     found = foreign_private_names()
     used = [x for file, x in found.items() if file.stem in ("pennylane", "operator_algebra")]
     assert set().union(*used) <= {name for _, name in pairs}
+
+
+def test_a_thread_that_stops_recording_hides_no_queue_of_another():
+    stopped, closed = Event(), Event()
+
+    def bystander():
+        with qml.QueuingManager.stop_recording():
+            stopped.set()
+            assert closed.wait(30)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            with qml.queuing.AnnotatedQueue() as queue:
+                waiting = pool.submit(bystander)
+                assert stopped.wait(30)
+                qml.X(0)
+        finally:
+            closed.set()
+        waiting.result()
+    assert queue.queue == [qml.X(0)] and not qml.QueuingManager.recording()

@@ -31,6 +31,8 @@ from qjit_frontend.tracing.source import refusal
 from qjit_frontend.tracing.state import capture_cache, is_capturing, setting
 
 _OWN_QUEUES: ContextVar[list[Any] | None] = ContextVar("queues", default=None)
+_SHARED_DEPTH: ContextVar[int] = ContextVar("shared_queues", default=0)
+"""How many queues this thread has open on the shared stack."""
 
 
 def own_queues() -> AbstractContextManager[None]:
@@ -52,6 +54,11 @@ def separate_queues() -> None:
         with cls._set_aside():
             yield
 
+    def set_aside() -> Any:
+        """A thread that has opened no queue would hide another's, which then fails to close it."""
+        is_recording = _OWN_QUEUES.get() is None and _SHARED_DEPTH.get()
+        return shared(QueuingManager) if is_recording else own_queues()
+
     generator = QueuingManager.stop_recording.__wrapped__
     shared = contextmanager(FunctionType(generator.__code__, generator.__globals__))
     methods: dict[str, Callable[..., Any]] = {
@@ -59,7 +66,7 @@ def separate_queues() -> None:
         "remove_active_queue": lambda: stack().pop(),
         "recording": lambda: bool(stack()),
         "active_context": lambda: queues[-1] if (queues := stack()) else None,
-        "_set_aside": lambda: shared(QueuingManager) if _OWN_QUEUES.get() is None else own_queues(),
+        "_set_aside": set_aside,
     }
     for name, method in methods.items():
         setattr(QueuingManager, name, staticmethod(method))
@@ -77,10 +84,14 @@ class _WhileShared:
         self._lock = lock
 
     def acquire(self) -> bool:
-        return _OWN_QUEUES.get() is not None or self._lock.acquire()
+        if _OWN_QUEUES.get() is None:
+            self._lock.acquire()
+            _SHARED_DEPTH.set(_SHARED_DEPTH.get() + 1)
+        return True
 
     def release(self) -> None:
         if _OWN_QUEUES.get() is None:
+            _SHARED_DEPTH.set(_SHARED_DEPTH.get() - 1)
             self._lock.release()
 
 
