@@ -1,9 +1,9 @@
 """A training step of a 6-qubit `TorchLayer` on batches of 64: compiled, and in plain PennyLane."""
 
 import statistics
-import time
 
 import pennylane as qml
+import timing
 import torch
 
 from qjit import qjit
@@ -33,15 +33,6 @@ def step_of(qnode):
     return step
 
 
-def seconds_for(step):
-    times = []
-    while sum(times) < 1:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def main():
     qnodes = {
         name: qml.QNode(circuit, qml.device(name, wires=WIRES))
@@ -53,7 +44,7 @@ def main():
     torch.testing.assert_close(
         *[[steps[name](), steps[name]()] for name in ("qjit", "default.qubit")], rtol=1e-4, atol=0
     )
-    rounds = [{name: seconds_for(step) for name, step in steps.items()} for _ in range(ROUNDS)]
+    rounds = [{name: timing.median_call(x) for name, x in steps.items()} for _ in range(ROUNDS)]
     times = {name: statistics.median(each[name] for each in rounds) for name in steps}
     for name, seconds in times.items():
         print(f"{name:16} {1e3 * seconds:8.2f} ms {seconds / times['qjit']:7.1f}x")

@@ -27,6 +27,10 @@ def _dtype(of_torch: Any) -> np.dtype:
     return jnp.dtype(str(of_torch).removeprefix("torch."))
 
 
+def _empty_like(tensor: Any) -> np.ndarray:
+    return np.empty(tensor.shape, _dtype(tensor.dtype))
+
+
 def _as_array(leaf: Any) -> Any:
     """It shares the memory of a tensor on the CPU."""
     return leaf.numpy(force=True) if is_tensor(leaf) else readable_leaf(leaf)
@@ -43,7 +47,7 @@ def stand_in(leaf: Any) -> Any:
     if not is_tensor(leaf):
         return leaf
     is_inexact = leaf.is_floating_point() or leaf.is_complex()
-    return np.empty(leaf.shape, _dtype(leaf.dtype)) if is_inexact else _as_array(leaf)
+    return _empty_like(leaf) if is_inexact else _as_array(leaf)
 
 
 def _leaves(ctx: Any) -> list[Any]:
@@ -52,7 +56,7 @@ def _leaves(ctx: Any) -> list[Any]:
 
 
 def _types(leaves: Sequence[Any]) -> list[Any]:
-    return [np.empty(x.shape, _dtype(x.dtype)) if is_tensor(x) else x for x in leaves]
+    return [_empty_like(x) if is_tensor(x) else x for x in leaves]
 
 
 def _forward(executable: Executable, *leaves: Any) -> tuple[Any, ...]:

@@ -92,7 +92,7 @@ class Library:
     ) -> None:
         self.prepare, self.is_single = prepare, is_single
         self.module, self.needs, self.bind, self._lanes = module, needs, bind, lanes
-        self._addresses: dict[str, int] | None = None
+        self._image: Image | None = None
         self._loaded: Any = None
 
     @property
@@ -100,11 +100,17 @@ class Library:
         return self._lanes or host_lanes() * (1 + self.is_single)
 
     @property
-    def addresses(self) -> dict[str, int]:
-        """The address of each export. The first use builds or loads the library."""
-        if self._addresses is None:
+    def image(self) -> Image:
+        """The first use builds or loads the library."""
+        if self._image is None:
             with _lock:
                 self._load_with_needs()
+        assert self._image is not None
+        return self._image
+
+    @property
+    def addresses(self) -> dict[str, int]:
+        """The address of each export."""
         return self.image.exports
 
     def function(self, name: str, result: Any, *parameters: Any) -> Any:
@@ -174,7 +180,7 @@ class Library:
 
     def _unloaded(self) -> Iterator["Library"]:
         """Each comes after those that it needs."""
-        if self._addresses is None:
+        if self._image is None:
             yield from (each for library in self.needs for each in library._unloaded())
             yield self
 
@@ -182,7 +188,7 @@ class Library:
         with _Builder() as builder:
             entries = {x: x._fetch(builder) for x in dict.fromkeys(self._unloaded())}
             for library, entry in entries.items():
-                library._addresses = library._load(entry())
+                library._image = library._load(entry())
 
     def _import(self, name: str) -> int | None:
         for library in self.needs:
@@ -190,7 +196,7 @@ class Library:
                 return library.addresses[name]
         return self.bind(name)
 
-    def _load(self, entry: bytes) -> dict[str, int]:
+    def _load(self, entry: bytes) -> Image:
         header, _, code = entry.partition(b"\n")
         imports, exports, variables = json.loads(header)
         bound = {name: address for name in imports if (address := self._import(name))}
@@ -200,6 +206,5 @@ class Library:
         words = {
             x: (ctypes.c_uint64 * n).from_address(addresses[x])[:] for x, n in variables.items()
         }
-        self.image = Image(code, {name: bound.get(name) for name in imports}, addresses, words)
         LOADED.add(self)
-        return addresses
+        return Image(code, {name: bound.get(name) for name in imports}, addresses, words)

@@ -206,8 +206,10 @@ def _measurement(e: Emitter, op: Operation) -> None:
     given, shape = _counted(e, op.operands[1:]), []
     if is_dynamic(op.results[0]):  # of all the wires, whose number comes first
         shape = [atom(e.integer(1) << e.arguments(given[0])[1])]
+    if op.name == Quantum.STATE:  # its operand serves only to size the result
+        given = []
     with _results(e, op, tuple(shape)) as jet:
-        _call(e, op, *given * (op.name != Quantum.STATE), jet, site)
+        _call(e, op, *given, jet, site)
 
 
 @rule(Quantum.SAMPLE)
