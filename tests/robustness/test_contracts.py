@@ -470,6 +470,32 @@ def test_no_part_of_a_derivative_is_dropped(name):
     assert np.isclose(jax.grad(qnode(circuit, 2, "qjit.qubit"))(0.7), expected, atol=1e-7)
 
 
+def exponential(x):
+    return qml.exp(qml.X(0) @ qml.Y(1) + qml.Z(0), 1j * x)
+
+
+EXPONENTIALS = {
+    "sum": exponential,
+    "evolve": lambda x: qml.evolve(0.5 * qml.X(0) + 0.2 * qml.Z(0), x),
+    "controlled": lambda x: qml.ctrl(exponential(x), 2),
+    "adjoint": lambda x: qml.adjoint(exponential(x)),
+    "product": lambda x: qml.prod(exponential(x), qml.RY(x, 1)),
+}
+
+
+@pytest.mark.parametrize("name", EXPONENTIALS)
+def test_autograd_has_the_true_slope_of_an_exponential(name):
+    """Against differences, since `default.qubit` shares the patch that this needs."""
+
+    def circuit(x):
+        scramble(3)
+        EXPONENTIALS[name](x)
+        return qml.expval(qml.Y(0) + qml.Z(1))
+
+    plain, slope = qnode(circuit, 3), qml.grad(qnode(circuit, 3, "qjit.qubit"), argnums=0)
+    assert np.isclose(slope(0.7), (plain(0.7 + 1e-5) - plain(0.7 - 1e-5)) / 2e-5, atol=1e-7)
+
+
 def test_another_device_refuses_a_derivative_by_a_complex_angle():
     circuit = qnode(lambda x: rotation(0.3 + 1j * x), 1, "reference.qubit")
     with pytest.raises(qjit.DifferentiableCompileError, match="complex angle"):

@@ -232,6 +232,22 @@ def compare_batch_sizes() -> None:
     wrap_in_place(qml.math.allclose, exact)
 
 
+def correct_exponentials_of_sums() -> None:
+    """Under Autograd, the matrix of an `Exp` is made from what its `diagonalizing_gates` queues.
+
+    A sum queues a copy of itself there too, which then multiplies the matrix.
+    """
+    plain = qml.ops.Exp.diagonalizing_gates
+
+    @wraps(plain)
+    def diagonalizing_gates(self: Any) -> list[Any]:
+        with QueuingManager.stop_recording():
+            gates = plain(self)
+        return [*map(qml.apply, gates)] if QueuingManager.recording() else gates
+
+    qml.ops.Exp.diagonalizing_gates = diagonalizing_gates
+
+
 def was_seeded_here(device: Any) -> bool:
     """Whether it was made with a seed of the user's in the running trace, not one around that."""
     _, trace = capture_cache().get(was_seeded_here, {}).get(id(device), (None, None))
